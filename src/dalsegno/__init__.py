@@ -1,0 +1,61 @@
+"""A training kit for speech, audio and motion models in PyTorch.
+
+Names are imported when first used, so that configs and histories can be read without starting torch.
+"""
+
+from typing import TYPE_CHECKING
+
+from dalsegno import lazy
+from dalsegno.errors import CheckpointError, ConfigError, DataError, Error
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EMA",
+    "Alignment",
+    "Audio",
+    "CheckpointError",
+    "ConfigError",
+    "DataError",
+    "Error",
+    "Image",
+    "Keep",
+    "Run",
+    "Spectrogram",
+    "WandB",
+    "highest",
+    "history",
+    "load",
+    "load_config",
+    "lowest",
+]
+
+if TYPE_CHECKING:
+    from dalsegno.checkpoint.retention import Keep, highest, lowest
+    from dalsegno.config.loading import load_config
+    from dalsegno.journal.media import Alignment, Audio, Image, Spectrogram
+    from dalsegno.journal.metrics import history
+    from dalsegno.journal.wandb import WandB
+    from dalsegno.run.ema import EMA
+    from dalsegno.run.loading import load
+    from dalsegno.run.run import Run
+else:
+    _HOMES = {
+        "EMA": "run.ema",
+        "Alignment": "journal.media",
+        "Image": "journal.media",
+        "WandB": "journal.wandb",
+        "plot": "plot",
+        "Audio": "journal.media",
+        "Keep": "checkpoint.retention",
+        "Run": "run.run",
+        "Spectrogram": "journal.media",
+        "audio": "audio",
+        "data": "data",
+        "highest": "checkpoint.retention",
+        "history": "journal.metrics",
+        "load": "run.loading",
+        "load_config": "config.loading",
+        "lowest": "checkpoint.retention",
+    }
+    __getattr__, __dir__ = lazy.attributes(__name__, _HOMES)

@@ -1,0 +1,57 @@
+"""Float samples to audio files and bytes. No torch."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from dalsegno import files
+from dalsegno.audio.decoding import BLOCK, Samples, native
+from dalsegno.errors import DataError
+
+_WRITTEN_AS = {
+    ".wav": ("WAV", "PCM_16"),
+    ".flac": ("FLAC", "PCM_16"),
+    ".aiff": ("AIFF", "PCM_16"),
+    ".ogg": ("OGG", "VORBIS"),
+    ".mp3": ("MP3", "MPEG_LAYER_III"),
+}
+
+
+def written_as(path: Path) -> tuple[str, str]:
+    """libsndfile's format and encoding for a name."""
+    if path.suffix.lower() not in _WRITTEN_AS:
+        raise DataError(
+            f"{path}: audio can be written as {', '.join(_WRITTEN_AS)}. Give the name one of these endings."
+        )
+    return _WRITTEN_AS[path.suffix.lower()]
+
+
+def write(path: Path, samples: Samples, sample_rate: int) -> None:
+    """Write `[frames]` or `[frames, channels]` whole or not at all, saturating."""
+    kind, subtype = written_as(path)
+    data = _to_pcm16(samples) if subtype == "PCM_16" else samples.clip(-1, 1)
+    channels = 1 if data.ndim == 1 else data.shape[1]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            files.replacing(path, durable=False) as draft,
+            soundfile.SoundFile(native(draft), "w", sample_rate, channels, subtype, format=kind) as file,
+        ):
+            for start in range(0, len(data), BLOCK):  # The Vorbis encoder overflows its stack on long blocks.
+                file.write(data[start : start + BLOCK])
+    except (OSError, soundfile.SoundFileError) as cause:
+        raise DataError(f"{path} cannot be written: {cause}. Check the folder and the free space.") from cause
+
+
+def wav_bytes(samples: Samples, sample_rate: int) -> bytes:
+    """A 16-bit WAV file, saturating."""
+    stream = io.BytesIO()
+    soundfile.write(stream, _to_pcm16(samples), sample_rate, "PCM_16", format="WAV")
+    return stream.getvalue()
+
+
+def _to_pcm16(samples: Samples) -> NDArray[np.int16]:
+    return np.asarray(np.rint(samples.clip(-1, 1) * 32768).clip(max=32767), np.int16)

@@ -1,0 +1,65 @@
+"""Audio files to float tensors and back."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dalsegno import files
+from dalsegno.audio import encoding
+from dalsegno.audio.decoding import Samples, read, resample
+from dalsegno.errors import DataError
+
+
+def load(
+    path: files.StrPath, sample_rate: int | None = None, *, mono: bool = True, trim_db: float | None = None
+) -> tuple[Tensor, int]:
+    """Read a recording as float32 with full scale at ±1, and return it with its rate.
+
+    Args:
+        sample_rate: Resample to this. Where resampling would push a clip past full scale, the whole
+            clip is turned down just enough, not clipped.
+        mono: Average the channels into `[samples]`. Otherwise the shape is `[channels, samples]`.
+        trim_db: Cut both ends where they are this many decibels below the loudest part.
+
+    Raises:
+        DataError: The file is missing, unreadable, cut short, empty or holds non-finite samples.
+    """
+    samples, rate = read(Path(path), mono=mono)
+    if sample_rate is not None and sample_rate != rate:
+        ceiling = max(1.0, float(np.abs(samples).max()))
+        samples, rate = resample(samples, rate, sample_rate), sample_rate
+        samples /= max(1.0, float(np.abs(samples).max()) / ceiling)
+    if trim_db is not None:
+        samples = samples[_loud_part(samples, trim_db)]
+    return torch.from_numpy(np.ascontiguousarray(samples.T)), rate
+
+
+def save(path: files.StrPath, wave: Tensor | NDArray[Any], sample_rate: int) -> None:
+    """Write float samples, `[samples]` or `[channels, samples]`, as .wav, .flac, .aiff (16 bits), .ogg or .mp3.
+
+    Samples beyond ±1 saturate. Missing folders are made, and a failure leaves an older file as it was.
+
+    Raises:
+        DataError: The wave is not float, has another shape or holds NaN, or the file cannot be written.
+    """
+    path = Path(path)
+    tensor = wave.detach().cpu() if isinstance(wave, Tensor) else torch.from_numpy(np.array(wave))
+    if not tensor.is_floating_point():
+        raise DataError(f"{path}: samples must be floats in [-1, 1], not {tensor.dtype}. Divide 16-bit ones by 32768.")
+    if tensor.ndim not in (1, 2) or (tensor.ndim == 2 and not 0 < len(tensor) <= 64):
+        raise DataError(f"{path}: a wave must be [samples] or [channels, samples], not {list(tensor.shape)}.")
+    if tensor.isnan().any():
+        raise DataError(f"{path}: the wave holds NaN, so it was not written. Check the model that made it.")
+    encoding.write(path, tensor.float().numpy().T, sample_rate)
+
+
+def _loud_part(samples: Samples, decibels: float, frame: int = 2048, hop: int = 512) -> slice:
+    power = np.square(samples.reshape(len(samples), -1)).mean(1)
+    running = np.concatenate([[0], np.cumsum(np.pad(power, frame // 2), dtype=np.float64)])
+    energy = (running[frame:] - running[:-frame])[::hop]
+    loud = np.flatnonzero(energy > energy.max() * 10 ** (-abs(decibels) / 10))
+    return slice(loud[0] * hop, (loud[-1] + 1) * hop) if len(loud) else slice(None)

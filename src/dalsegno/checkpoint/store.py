@@ -1,0 +1,160 @@
+"""A run's `checkpoints` folder: publishing, pruning and setting aside, safe to kill between any two lines.
+
+Only `step-N` is a checkpoint. `partial-step-N` is being written, `replaced-step-N` is giving way to a
+new one of the same step, `pruned-step-N` is being deleted, and `damaged-step-N` failed its checksums.
+"""
+
+import mmap
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import xxhash
+
+from dalsegno import files
+from dalsegno.checkpoint import manifest as manifests
+from dalsegno.checkpoint.manifest import Damaged, Manifest
+
+FOLDER = "checkpoints"
+
+
+def checksum(path: Path) -> str:
+    """A file's XXH3-64."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        return xxhash.xxh3_64_hexdigest(view)
+
+
+def verify(folder: Path) -> Manifest:
+    """A checkpoint's manifest, once every file has been checked against it. Raises `Damaged`."""
+    manifest = manifests.read(folder)
+    if (named := re.fullmatch(r"step-([0-9]{8,})", folder.name)) and int(named[1]) != manifest.step:
+        raise Damaged(f"{folder / manifests.NAME} is for step {manifest.step}")
+    for entry in manifest.files.values():
+        path = folder / entry.file
+        try:
+            if (size := path.stat().st_size) != entry.bytes:
+                raise Damaged(f"{path} has {size:,} bytes in place of {entry.bytes:,}")
+            if checksum(path) != entry.xxh3:
+                raise Damaged(f"{path} does not match its checksum")
+        except OSError as error:
+            raise manifests.unreadable(path, error) from error
+    return manifest
+
+
+class Store:
+    """The checkpoints of one run. Only the holder of the run's lock may change them."""
+
+    def __init__(self, run: Path) -> None:
+        self.folder = run / FOLDER
+
+    def path(self, step: int, prefix: str = "") -> Path:
+        """Where a step's checkpoint is, or would be."""
+        return self.folder / f"{prefix}step-{step:08d}"
+
+    def find(self, step: int) -> Path:
+        """For readers: as `path`, or the old checkpoint if a save of the same step is between its two renames."""
+        replaced = self.path(step, "replaced-")
+        return replaced if not self.path(step).exists() and replaced.exists() else self.path(step)
+
+    def identity(self) -> set[tuple[str, int]]:
+        """A value that changes whenever a checkpoint is published, replaced or pruned."""
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.folder) as entries:
+            return {(each.name, each.inode()) for each in entries if each.name.startswith(("step-", "replaced-"))}
+        return set()
+
+    def steps(self, prefix: str = "(?:replaced-)?") -> list[int]:
+        """The steps that have a folder, oldest first."""
+        names = os.listdir(self.folder) if self.folder.is_dir() else []
+        pattern = re.compile(rf"{prefix}step-([0-9]{{8}}|[1-9][0-9]{{8,}})")
+        return sorted({int(match[1]) for match in map(pattern.fullmatch, names) if match})
+
+    def manifests(self) -> dict[int, Manifest]:
+        """The manifests that can be read. The files that they list are not checked."""
+        found = {}
+        for step in self.steps():
+            with suppress(Damaged):
+                found[step] = manifests.read(self.find(step))
+        return {step: manifest for step, manifest in found.items() if manifest.step == step}
+
+    def damaged(self) -> list[Path]:
+        """What has been set aside."""
+        return sorted(self.folder.glob("damaged-step-*"))
+
+    @contextmanager
+    def drafting(self, step: int) -> Iterator[Path]:
+        """An empty folder for a checkpoint's files, which is removed unless it gets published."""
+        draft = self.path(step, "partial-")
+        if not self.folder.is_dir():
+            self.folder.mkdir()
+            files.sync(self.folder.parent)
+        try:
+            draft.mkdir()
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def seal(self, draft: Path, manifest: Manifest) -> None:
+        """Add the manifest to a draft, and flush all of it to the disk."""
+        (draft / manifests.NAME).write_bytes(manifest.to_json().encode())
+        for name in [*(entry.file for entry in manifest.files.values()), manifests.NAME]:
+            files.sync(draft / name)
+        files.sync(draft)
+
+    def publish(self, draft: Path, step: int) -> None:
+        """Give a sealed draft its name, in place of an earlier checkpoint of the same step."""
+        final = self.path(step)
+        if final.exists():
+            final.rename(self.path(step, "replaced-"))
+        try:
+            draft.rename(final)
+            files.sync(self.folder)
+        finally:
+            self._settle(step)
+
+    def amend(self, manifest: Manifest) -> None:
+        """Replace a published checkpoint's manifest."""
+        files.write_text(self.path(manifest.step) / manifests.NAME, manifest.to_json())
+
+    def prune(self, step: int) -> None:
+        """Delete a checkpoint. It loses its name first, so no reader meets half of one."""
+        if self.path(step).is_dir() and not self.path(step).is_symlink():
+            self._discard(self.path(step), step)
+
+    def set_aside(self, step: int) -> Path:
+        """Rename a damaged checkpoint, and return its new place."""
+        return self.path(step).rename(files.unused(self.path(step, "damaged-")))
+
+    def recover(self) -> None:
+        """Finish or undo what a killed process left half done."""
+        for step in self.steps("partial-"):
+            shutil.rmtree(self.path(step, "partial-"), ignore_errors=True)
+        for step in self.steps("replaced-"):
+            self._settle(step)
+        for folder in self.folder.glob("pruned-step-*"):
+            with suppress(OSError):
+                _delete_own_files(folder)
+
+    def _settle(self, step: int) -> None:
+        replaced = self.path(step, "replaced-")
+        if replaced.exists() and self.path(step).exists():
+            self._discard(replaced, step)
+        elif replaced.exists():
+            replaced.rename(self.path(step))
+
+    def _discard(self, folder: Path, step: int) -> None:
+        _delete_own_files(folder.rename(files.unused(self.path(step, "pruned-"))))
+
+
+def _delete_own_files(folder: Path) -> None:
+    """Delete what the manifest lists, and the manifest last. Whatever a user put here stays, with the folder."""
+    if folder.is_symlink():
+        return
+    with suppress(Damaged):
+        listed = [folder / entry.file for entry in manifests.read(folder).files.values()]
+        for path in [*listed, files.draft_of(folder / manifests.NAME), folder / manifests.NAME]:
+            path.unlink(missing_ok=True)
+    if not os.listdir(folder):
+        folder.rmdir()

@@ -1,0 +1,233 @@
+"""Nested state as strict JSON plus tensors, and back with every type intact. Nothing is pickled.
+
+A value that JSON lacks is an object whose first key starts with `$`, such as `{"$tuple": [1, 2]}`.
+"""
+
+import base64
+import json
+import math
+import pathlib
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dalsegno.config.values import Config, to_plain
+from dalsegno.errors import CheckpointError
+
+MAX_DEPTH = 64
+
+_SEQUENCES: dict[str, Any] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset, "$size": torch.Size}
+_MAPPINGS: dict[str, Any] = {"$dict": dict, "$ordered": OrderedDict, "$counter": Counter, "$default": defaultdict}
+_TAGS = {kind: tag for tag, kind in (_SEQUENCES | _MAPPINGS).items()}
+_FACTORIES = {kind.__name__: kind for kind in (int, float, str, bool, list, dict, set)}
+_DTYPES = {str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
+_STORABLE = {
+    f"torch.{name}"
+    for name in "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float8_e4m3fn float8_e5m2 "  # noqa: SIM905
+    "bfloat16 float16 float32 float64 complex32 complex64 complex128".split()
+}
+
+
+class Encoded(NamedTuple):
+    """`tensors` are the live ones, by dotted path; a tensor that stands in two places is there once."""
+
+    tree: Any
+    tensors: dict[str, Tensor]
+
+
+def encode(state: Any, name: str) -> Encoded:
+    """Split `state`. A `CheckpointError` names, starting from `name`, a value that cannot be stored."""
+    encoder = _Encoder(name)
+    return Encoded(encoder.value(state, ()), encoder.tensors)
+
+
+def decode(tree: Any, tensors: Mapping[str, Tensor], *, to_devices: bool = False) -> Any:
+    """The state again, in memory of its own. `to_devices` returns tensors to the device that they came from."""
+    return _Decoder(tensors, to_devices).value(tree)
+
+
+class _Encoder:
+    def __init__(self, name: str) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self._name = name
+        self._seen: dict[tuple[Any, ...], tuple[Any, Tensor]] = {}
+
+    def value(self, value: Any, path: tuple[Any, ...]) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, str):
+            return value
+        if kind is int:
+            return value if abs(value) < 2**63 else {"$int": hex(value)}
+        if kind is float:
+            return value if math.isfinite(value) else {"$float": repr(value)}
+        if isinstance(value, Tensor):
+            return self._tensor(value, path)
+        if len(path) >= MAX_DEPTH:
+            raise self._refusal(path[:6], f"it contains itself, or nests over {MAX_DEPTH} deep")
+        if kind in _MAPPINGS.values():
+            return self._mapping(value, path)
+        if kind in (list, deque) or kind in _TAGS:
+            ordered = sorted(value, key=repr) if kind in (set, frozenset) else value
+            items = [self.value(item, (*path, index)) for index, item in enumerate(ordered)]
+            if kind is deque:
+                return {"$deque": items, "maxlen": value.maxlen}
+            return items if kind is list else {_TAGS[kind]: items}
+        return self._leaf(value, path)
+
+    def _leaf(self, value: Any, path: tuple[Any, ...]) -> Any:
+        kind = type(value)
+        if kind.__module__ == Config.__module__:  # A part of a loaded config.
+            return self.value(to_plain(value), path)
+        if kind is complex:
+            return {"$complex": [repr(value.real), repr(value.imag)]}
+        if kind is bytes:
+            return {"$bytes": base64.b64encode(value).decode()}
+        if kind is range:
+            return {"$range": [value.start, value.stop, value.step]}
+        if kind in (torch.dtype, torch.device):
+            return {f"${kind.__name__}": str(value)}
+        if isinstance(value, pathlib.Path):
+            return {"$path": value.as_posix()}
+        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind not in "OVT":
+            array = np.asarray(value)
+            if kind is not np.ndarray:
+                return {"$scalar": array.tobytes().hex(), "dtype": array.dtype.str}
+            data = self._keep(torch.from_numpy(np.frombuffer(bytearray(array.tobytes()), np.uint8)), path)
+            return {"$array": data, "dtype": array.dtype.str, "shape": list(array.shape)}
+        if hasattr(value, "state_dict"):
+            raise self._refusal(path, f"it is a {kind.__name__}", "Track it under a name of its own")
+        raise self._refusal(path, f"it is a {kind.__name__}" + (" of objects" if kind is np.ndarray else ""))
+
+    def _mapping(self, value: Any, path: tuple[Any, ...]) -> Any:
+        if type(value) is dict and all(type(key) is str and not key.startswith("$") for key in value):
+            return {key: self.value(item, (*path, key)) for key, item in value.items()}
+        pairs = [[self.value(key, (*path, key)), self.value(item, (*path, key))] for key, item in value.items()]
+        node: dict[str, Any] = {_TAGS[type(value)]: pairs}
+        if factory := getattr(value, "default_factory", None):
+            if factory not in _FACTORIES.values():
+                raise self._refusal(path, "it is a defaultdict with a factory of its own", "Use a plain dict")
+            node["factory"] = factory.__name__
+        if hasattr(value, "_metadata"):
+            node["metadata"] = self.value(value._metadata, (*path, "_metadata"))
+        return node
+
+    def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
+        if torch.nn.parameter.is_lazy(tensor):
+            return {"$lazy": None}
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta or str(tensor.dtype) not in _STORABLE:
+            what = f"it is a {type(tensor).__name__} of {tensor.dtype} on {tensor.device}"
+            raise self._refusal(path, what, "Only ordinary tensors with data can be stored")
+        if tensor.is_sparse:
+            parts = self.value([tensor._indices(), tensor._values()], path)
+            return {"$sparse": parts, "shape": list(tensor.shape), "coalesced": tensor.is_coalesced()}
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise self._refusal(path, f"its layout is {tensor.layout}", "Store it dense or as sparse COO")
+        place = (tensor.data_ptr(), tensor.shape, tensor.stride())
+        identity = (*place, tensor.dtype, tensor.device, tensor.is_conj(), tensor.is_neg())
+        if tensor.numel() and identity in self._seen:
+            return self._seen[identity][0]
+        data = tensor.detach().resolve_conj().resolve_neg()
+        node: dict[str, Any] = {"$tensor": self._keep(torch.view_as_real(data) if data.is_complex() else data, path)}
+        if data.is_complex():
+            node["complex"] = True
+        if not data.is_contiguous():
+            node["strides"] = list(torch.empty_like(data, device="meta").stride())
+        if data.device.type != "cpu":
+            node["device"] = str(data.device)
+        if tensor.requires_grad and tensor.is_leaf:
+            node["grad"] = True
+        self._seen[identity] = node, tensor  # Held, so that its address is not given to another.
+        return node
+
+    def _keep(self, tensor: Tensor, path: tuple[Any, ...]) -> str:
+        key = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
+        while key in self.tensors or key == "__metadata__":
+            key += f"#{len(self.tensors)}"
+        self.tensors[key] = tensor
+        return key
+
+    def _refusal(
+        self, path: tuple[Any, ...], reason: str, remedy: str = "Keep tensors, arrays, numbers, text and containers"
+    ) -> CheckpointError:
+        place = self._name + "".join(f"[{key!r}]" for key in path)
+        return CheckpointError(f"{place} cannot be stored in a checkpoint: {reason}. {remedy}.")
+
+
+_LEAVES: dict[str, Callable[[Any], Any]] = {
+    "$int": lambda text: int(text, 16),
+    "$float": float,
+    "$complex": lambda parts: complex(*map(float, parts)),
+    "$bytes": base64.b64decode,
+    "$range": lambda parts: range(*parts),
+    "$dtype": _DTYPES.__getitem__,
+    "$device": torch.device,
+    "$path": pathlib.Path,
+    "$lazy": lambda _: torch.nn.UninitializedParameter(),
+}
+
+
+class _Decoder:
+    def __init__(self, tensors: Mapping[str, Tensor], to_devices: bool) -> None:
+        self._stored, self._to_devices = tensors, to_devices
+        self._made: dict[str, Tensor] = {}
+
+    def value(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.value(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        tag = next(iter(node), "")
+        if not tag.startswith("$"):
+            return {key: self.value(item) for key, item in node.items()}
+        body = node[tag]
+        if tag == "$tensor":
+            if body not in self._made:
+                self._made[body] = self._tensor(node)
+            return self._made[body]
+        if tag in _LEAVES:
+            return _LEAVES[tag](body)
+        if tag in _SEQUENCES:
+            return _SEQUENCES[tag](self.value(body))
+        if tag in _MAPPINGS:
+            mapping = _MAPPINGS[tag](_FACTORIES[node["factory"]]) if "factory" in node else _MAPPINGS[tag]()
+            for key, item in self.value(body):
+                mapping[key] = item
+            if "metadata" in node:
+                mapping._metadata = self.value(node["metadata"])
+            return mapping
+        if tag == "$deque":
+            return deque(self.value(body), node["maxlen"])
+        if tag == "$sparse":
+            indices, values = self.value(body)
+            return torch.sparse_coo_tensor(
+                indices, values, node["shape"], is_coalesced=node["coalesced"], check_invariants=True
+            )
+        if tag == "$scalar":
+            return np.frombuffer(bytes.fromhex(body), node["dtype"])[0]
+        if tag == "$array":
+            return np.frombuffer(self._stored[body].numpy(), node["dtype"]).reshape(node["shape"]).copy()
+        raise ValueError(f"unknown kind of value {json.dumps(tag)}")
+
+    def _tensor(self, node: dict[str, Any]) -> Tensor:
+        stored = self._stored[node["$tensor"]]
+        if node.get("complex"):
+            stored = torch.view_as_complex(stored.clone())
+        device = _present(torch.device(node.get("device", "cpu") if self._to_devices else "cpu"))
+        # Always a copy: what safetensors returns is a view of the file.
+        tensor = torch.empty_strided(
+            stored.shape, node.get("strides", stored.stride()), dtype=stored.dtype, device=device
+        )
+        return tensor.copy_(stored).requires_grad_(node.get("grad", False))
+
+
+def _present(device: torch.device) -> torch.device:
+    """That device if it exists. In a job of several ranks, it stands for this rank's device of its kind."""
+    backend = torch.get_device_module(device.type)
+    if not backend.is_available():
+        return torch.device("cpu")
+    shared = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.device(device.type) if shared or (device.index or 0) >= backend.device_count() else device

@@ -1,0 +1,58 @@
+"""The `dalsegno` command. Commands import what they need when they run, so that help starts without torch."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cyclopts
+
+import dalsegno
+from dalsegno.cli import data, models, runs, training
+
+_GROUPS: dict[str, list[Callable[..., Any]]] = {
+    "Know the data": [data.check, data.prepare],
+    "Train": [training.demo, training.train, training.resume],
+    "Use a model": [models.generate, models.evaluate],
+    "Look after a run": [runs.report, runs.inspect, runs.fork, runs.verify],
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A user's mistake ends in a message and status 1, or 2 if the command line itself is wrong."""
+    app = cyclopts.App(
+        name="dalsegno",
+        help="Train speech, audio and motion models, and never lose a run.",
+        version=dalsegno.__version__,
+        default_parameter=cyclopts.Parameter(negative=()),
+        result_action="return_value",
+    )
+    for order, (title, commands) in enumerate(_GROUPS.items()):
+        group = cyclopts.Group(title, sort_key=order)
+        for place, command in enumerate(commands):
+            app.command(command, group=group, sort_key=place)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A Chinese path on a console that lacks the characters.
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            status = app(arguments, exit_on_error=False)
+        sys.stdout.flush()
+    except cyclopts.CycloptsError as error:
+        if isinstance(error, cyclopts.UnknownOptionError) and {"demo", "train", "resume"} & set(
+            error.command_chain or ()
+        ):
+            print("Config values are written key=value, as in steps=5000.", file=sys.stderr)
+        status = 2
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    except (dalsegno.Error, OSError) as error:
+        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status or 0)

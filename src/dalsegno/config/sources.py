@@ -1,0 +1,117 @@
+"""Config files and the files that they inherit from."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dalsegno import files
+from dalsegno.config import yamltext
+from dalsegno.config.values import MAX_DEPTH, Keys, merge
+from dalsegno.errors import ConfigError
+
+MAX_BYTES = 2**20
+MAX_FILES = 64
+_INHERITS = ("base_config", "$include")
+_SELF_CONTAINED = "# dalsegno: self-contained; base_config and $include below are ordinary keys\n"
+
+
+class Layer(NamedTuple):
+    """Plain data, and where each key was set."""
+
+    values: dict[Any, Any]
+    origins: dict[Keys, str]
+
+    def under(self, other: "Layer") -> "Layer":
+        """This layer with `other` merged over it."""
+        return Layer(merge(self.values, other.values), self.origins | other.origins)
+
+
+def read(path: Path) -> Layer:
+    """A file merged over all that it inherits."""
+    return _read(path, [], {})
+
+
+def read_own(path: Path) -> dict[Any, Any]:
+    """A file's own values, without opening any file that it names."""
+    return _parse(path, files.read_text(path, max_bytes=MAX_BYTES, error=ConfigError)).values
+
+
+def write(path: Path, plain: Mapping[Any, Any]) -> None:
+    """Save a resolved config as YAML that loads back the same, with no other file."""
+    header = _SELF_CONTAINED if any(key in plain for key in _INHERITS) else ""
+    files.write_text(path, header + yamltext.dump(plain))
+
+
+def _read(path: Path, chain: list[Path], done: dict[Path, Layer]) -> Layer:
+    real = path.resolve()
+    if real in chain:
+        cycle = " -> ".join(map(str, [*chain[chain.index(real) :], real]))
+        raise ConfigError(f"Configs inherit in a cycle: {cycle}. Remove one of these base_config entries.")
+    if real not in done:
+        if len(done) + len(chain) >= MAX_FILES:
+            raise ConfigError(f"{chain[0]} inherits from over {MAX_FILES} files, which is the limit. Merge some.")
+        text = files.read_text(path, max_bytes=MAX_BYTES, error=ConfigError)
+        own, layer = _parse(path, text), Layer({}, {})
+        for key in () if text.startswith(_SELF_CONTAINED) else _INHERITS:
+            named = own.values.pop(key, None) or []
+            for name in named if isinstance(named, list) else [named]:
+                base = _find(name, real, f"{own.origins[key,]}: {key}")
+                layer = layer.under(_read(base, [*chain, real], done))
+        done[real] = layer.under(own)
+    return done[real]
+
+
+def _find(name: Any, child: Path, place: str) -> Path:
+    if not isinstance(name, str) or "\0" in name:
+        raise ConfigError(f"{place} must be a path or a list of paths, not {name!r}.")
+    relative = Path(name.replace("\\", "/"))
+    folders = [*child.parents, Path(os.environ.get("WORK_DIR") or child.parent)]
+    found = [folder / relative for folder in folders if os.path.isfile(folder / relative)]
+    if not found:
+        raise ConfigError(
+            f"{place} names '{name}', which is not in {child.parent}, a folder above it, or $WORK_DIR. Correct it."
+        )
+    # `exp/base.yaml` may inherit from the `base.yaml` above it.
+    return next((path for path in found if path.resolve() != child), found[0])
+
+
+def _parse(path: Path, text: str) -> Layer:
+    lines: dict[Keys, int] = {}
+    if path.suffix.lower() in (".json", ".json5", ".jsonc"):
+        values = _parse_json5(path, text)
+    else:
+        values, lines = yamltext.parse(text, str(path))
+    if not isinstance(values, dict | None):
+        raise ConfigError(f"{path} holds a {type(values).__name__}, not a config. Write 'key: value' lines.")
+    values = values or {}
+    places = {keys: f"{path}, line {lines[keys]}" if keys in lines else str(path) for keys in _all_keys(path, values)}
+    return Layer(dict(values), places)
+
+
+def _parse_json5(path: Path, text: str) -> Any:
+    import json5
+
+    try:
+        return json5.loads(text, allow_duplicate_keys=False) if text.strip() else None
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
+        if "recursion" in str(error):
+            raise _too_deep(path) from None
+        problem = str(error).replace("<string>:", "line ")
+        remedy = "Remove one of them" if "Duplicate" in problem else "Check the commas, quotes and brackets there"
+        raise ConfigError(f"{path}: {problem}. {remedy}.") from error
+
+
+def _all_keys(path: Path, value: Any, keys: Keys = ()) -> Iterator[Keys]:
+    if isinstance(value, dict | list):
+        if len(keys) >= MAX_DEPTH:
+            raise _too_deep(path)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield (*keys, key)
+            yield from _all_keys(path, item, (*keys, key))
+
+
+def _too_deep(path: Path) -> ConfigError:
+    return ConfigError(f"{path} nests deeper than the limit of {MAX_DEPTH}. Flatten it.")

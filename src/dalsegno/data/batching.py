@@ -1,0 +1,127 @@
+"""Batches of clips of unequal length: choosing them, and padding them."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Sampler, default_collate
+
+from dalsegno.errors import DataError
+
+_BUCKET_RATIO = 1.15  # The longest clip of a bucket over its shortest. Padding is about half of the excess.
+
+
+class BucketSampler(Sampler[list[int]]):
+    """A `batch_sampler` whose batches hold clips of like length, and at most `max_seconds` with their padding.
+
+    Every epoch has each item once and the same number of batches. It draws from torch's global generator, which
+    `run.steps` seeds for each epoch.
+
+    Args:
+        seconds: Each item's length.
+    """
+
+    def __init__(self, seconds: Iterable[float], max_seconds: float, *, shuffle: bool = True) -> None:
+        lengths = np.fromiter(seconds, np.float64)
+        if len(odd := np.flatnonzero(~((lengths > 0) & (lengths <= max_seconds)))):
+            raise DataError(
+                f"{len(odd):,} items do not fit a batch of {max_seconds:g} s; item {odd[0]} has {lengths[odd[0]]:g} s. "
+                "Raise max_seconds, or leave out or slice those clips."
+            )
+        self._shuffle = shuffle
+        self._buckets: list[tuple[Tensor, int]] = []
+        order = np.argsort(lengths, kind="stable")
+        ordered, stop = lengths[order], len(order)
+        while stop:
+            start = int(np.searchsorted(ordered, ordered[stop - 1] / _BUCKET_RATIO))
+            size = int(min(max_seconds / ordered[stop - 1], stop - start))
+            self._buckets.append((torch.from_numpy(order[start:stop]), math.ceil((stop - start) / size)))
+            stop = start
+
+    def __len__(self) -> int:
+        return sum(count for _, count in self._buckets)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        def arranged(count: int) -> Tensor:
+            return (torch.randperm if self._shuffle else torch.arange)(count, device="cpu")
+
+        batches = [part for items, count in self._buckets for part in items[arranged(len(items))].tensor_split(count)]
+        return (batches[number].tolist() for number in arranged(len(batches)).tolist())
+
+
+class Padded(NamedTuple):
+    """A batch of sequences, and the int64 length of each."""
+
+    values: Tensor
+    lengths: Tensor
+
+
+class PadCollate:
+    """A `collate_fn` that turns each tensor or array with an axis into `(values, lengths)`.
+
+    It goes into tuples and mappings. Numbers become a tensor; text and other objects a list.
+
+    Args:
+        value: What to pad with, or a value for some keys or places of the items. Zero is loud in a log-mel.
+        axis: The items' time axis.
+    """
+
+    def __init__(self, value: float | Mapping[Any, float] = 0, *, axis: int = -1) -> None:
+        self._value, self._axis = value, axis
+
+    def __call__(self, items: Sequence[Any]) -> Any:
+        if not items:
+            raise DataError("A batch must have at least one item.")
+        if isinstance(self._value, Mapping) and (unknown := self._value.keys() - (places := list(_places(items[0])))):
+            raise DataError(f"PadCollate has a value for {unknown.pop()!r}, which the items lack. They have {places}.")
+        return self._collate(items, ())
+
+    def _collate(self, items: Sequence[Any], keys: tuple[Any, ...]) -> Any:
+        first = items[0]
+        if isinstance(first, Mapping):
+            return {key: self._collate([item[key] for item in items], (*keys, key)) for key in first}
+        if isinstance(first, tuple) or (isinstance(first, list) and any(hasattr(part, "shape") for part in first)):
+            names = getattr(first, "_fields", None)
+            columns = enumerate(zip(*items, strict=True))
+            parts = [
+                self._collate(column, (*keys, index, *(names or ())[index : index + 1])) for index, column in columns
+            ]
+            return type(first)(*parts) if names else tuple(parts)
+        if isinstance(first, Tensor | np.ndarray) and first.ndim:
+            values = self._value if isinstance(self._value, Mapping) else dict.fromkeys([None], self._value)
+            return self._pad(items, next((values[key] for key in (*keys, None) if key in values), 0), keys)
+        is_number = isinstance(first, Tensor | np.number | np.bool_ | np.ndarray | int | float)
+        return default_collate(list(items)) if is_number else list(items)
+
+    def _pad(self, items: Sequence[Any], value: float, keys: tuple[Any, ...]) -> Padded:
+        tensors = [item if isinstance(item, Tensor) else torch.from_numpy(np.array(item)) for item in items]
+        axis = self._axis % tensors[0].ndim
+        if len({(*each.shape[:axis], each.ndim, *each.shape[axis + 1 :]) for each in tensors}) > 1:
+            shapes = sorted({tuple(each.shape) for each in tensors})
+            raise DataError(
+                f"Items{''.join(f'[{key!r}]' for key in keys[:1])} differ in more than axis {self._axis}: "
+                f"{shapes[:4]}. Give PadCollate the time axis, and all clips the same channels or bands."
+            )
+        lengths = [each.shape[axis] for each in tensors]
+        shape = [*tensors[0].shape[:axis], max(lengths), *tensors[0].shape[axis + 1 :]]
+        dtype = functools.reduce(torch.promote_types, {each.dtype for each in tensors})
+        if not (dtype.is_floating_point or dtype.is_complex) and value % 1:
+            raise DataError(
+                f"{dtype} cannot be padded with {value}. Give a value for each key, as in {{'mel': {value}}}."
+            )
+        values = tensors[0].new_full((len(tensors), *shape), value, dtype=dtype)
+        for row, each in enumerate(tensors):
+            values[row].narrow(axis, 0, lengths[row]).copy_(each)
+        return Padded(values, torch.tensor(lengths, device=values.device))
+
+
+def _places(item: Any) -> Iterator[Any]:
+    """The keys, positions and field names in an item, at any depth."""
+    if isinstance(item, Mapping | tuple | list):
+        yield from item if isinstance(item, Mapping) else [*range(len(item)), *getattr(item, "_fields", ())]
+        for part in item.values() if isinstance(item, Mapping) else item:
+            yield from _places(part)

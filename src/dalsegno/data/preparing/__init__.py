@@ -1,0 +1,1 @@
+"""`dalsegno prepare`: from recordings as they come to even clips with a manifest."""

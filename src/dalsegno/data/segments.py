@@ -1,0 +1,46 @@
+"""Random segments of recordings, read from the disk as they are needed."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from dalsegno import parallel
+from dalsegno.audio import decoding
+from dalsegno.data.clips import Clip, span
+from dalsegno.errors import whole_number
+
+
+class Segments(Dataset[Tensor]):
+    """Mono waves of `length` samples at `sample_rate`, each from a random place in its clip.
+
+    A clip has one item for each whole segment that fits in it, and at least one, so an epoch is about as
+    long as the audio. A clip shorter than a segment is padded with silence.
+    """
+
+    def __init__(self, clips: Iterable[Clip], *, sample_rate: int, length: int) -> None:
+        self._rate, self._length = whole_number(sample_rate, "sample_rate"), whole_number(length, "length")
+        self._clips = list(clips)
+        self._spans = np.array(
+            list(parallel.mapped(lambda clip: span(clip, self._rate), self._clips)), np.int64
+        ).reshape(-1, 2)
+        self._ends = np.concatenate([[0], np.maximum(self._spans[:, 1] // self._length, 1).cumsum()])
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def clip(self, index: int) -> Clip:
+        """The clip that an item is cut from."""
+        return self._clips[self._number(index)]
+
+    def __getitem__(self, index: int) -> Tensor:
+        first, count = self._spans[number := self._number(index)].tolist()
+        first += int(torch.randint(max(count - self._length, 0) + 1, (), device="cpu"))
+        samples = decoding.read_span(Path(self._clips[number].path), first, min(count, self._length), self._rate)
+        return torch.from_numpy(np.pad(samples, (0, self._length - len(samples))))
+
+    def _number(self, index: int) -> int:
+        return int(np.searchsorted(self._ends, range(len(self))[index], side="right")) - 1

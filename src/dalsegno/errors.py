@@ -1,0 +1,47 @@
+"""The exceptions that stand for a user's mistake or a fault outside the program, and help in wording them."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class Error(Exception):
+    """Base of all dalsegno errors. The message gives the cause and the remedy."""
+
+
+class ConfigError(Error):
+    """A config file, an override or an argument is wrong."""
+
+
+class CheckpointError(Error):
+    """A run's folder or checkpoint cannot be read or written as asked."""
+
+
+class DataError(Error):
+    """A recording, a list or a loader cannot be used."""
+
+
+def suggest(word: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the nearest choice, or else lists them."""
+    names = {str(choice).lower(): str(choice) for choice in choices}
+    near = difflib.get_close_matches(str(word).lower(), names, n=1)
+    if near:
+        return f"Did you mean '{names[near[0]]}'?"
+    return f"Choose from: {listing(names.values(), limit=20)}." if names else "There are none."
+
+
+def listing(items: Iterable[object], *, limit: int = 8, separator: str = ", ") -> str:
+    """The first `limit` items, and how many more there are."""
+    texts = [str(item) for item in items]
+    rest = [f"and {len(texts) - limit:,} more"] if len(texts) > limit else []
+    return separator.join(texts[:limit] + rest)
+
+
+def whole_number(value: Any, name: str, *, least: int = 1) -> int:
+    """`value` as an int; `1e5` counts as one."""
+    try:
+        if not isinstance(value, bool) and int(value) == value and value >= least:
+            return int(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""What a run records as it goes: metrics, media, messages and starts."""

@@ -1,0 +1,151 @@
+"""What a person sees: messages on standard error and in `log.txt`, and progress."""
+
+import copy
+import logging
+import sys
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rich import progress
+from rich.console import Console as Terminal
+from rich.table import Column
+
+from dalsegno import durations
+
+NAMES = ("log.txt", "log.1.txt", "log.2.txt")
+_MAX_BYTES = 5 * 2**20
+_LOGGER = logging.getLogger("dalsegno")
+_LINE_SECONDS = 30.0
+
+
+class Console:
+    """A bar on a terminal, and a line every half minute elsewhere. A closed pipe or a full disk is no error."""
+
+    def __init__(self, folder: Path | None) -> None:
+        """Without a folder, nothing is filed."""
+        self._path = folder / NAMES[0] if folder else None
+        self._bar: progress.Progress | None = None
+        self._marks: deque[tuple[float, int]] = deque(maxlen=120)
+        self._total: int | None = None
+        self._next_mark = self._next_line = 0.0
+
+    def info(self, text: str) -> None:
+        """Show and file a message."""
+        self.file(text)
+        if _LOGGER.level <= logging.INFO:
+            with suppress(OSError, ValueError):
+                print(text, file=sys.stderr, flush=True)
+            _pass_to_handlers(text)
+
+    def warn(self, text: str) -> None:
+        """File a message, and raise it as a Python warning."""
+        self.file(f"Warning: {text}")
+        warnings.warn_explicit(text, UserWarning, "dalsegno", 0)
+
+    def file(self, text: str) -> None:
+        """Add a message to `log.txt` alone."""
+        if self._path is not None:
+            with suppress(OSError):
+                with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                    file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+                    full = file.tell() > _MAX_BYTES
+                for newer, older in zip(NAMES[-2::-1], NAMES[:0:-1], strict=True) if full else ():
+                    with suppress(FileNotFoundError):
+                        self._path.with_name(newer).replace(self._path.with_name(older))
+
+    @contextmanager
+    def filing_log_records(self) -> Iterator[None]:
+        """File what the script logs through `logging`, from INFO up, as far as its loggers' levels let it through.
+
+        This is no handler on the root logger, because one there would turn `logging.basicConfig` into a no-op.
+        """
+        previous, active = logging.getLogRecordFactory(), True
+
+        def factory(*arguments: Any, **options: Any) -> logging.LogRecord:
+            record = previous(*arguments, **options)
+            if active and record.name != _LOGGER.name and (record.levelno or 0) >= logging.INFO:
+                with suppress(Exception):  # Arguments that do not fit the message are for its handlers to report.
+                    self.file(f"{record.levelname} {record.name}: {logging.Formatter().format(copy.copy(record))}")
+            return record
+
+        logging.setLogRecordFactory(factory)
+        try:
+            yield
+        finally:
+            active = False
+            if logging.getLogRecordFactory() is factory:
+                logging.setLogRecordFactory(previous)
+
+    def begin(self, step: int, total: int | None) -> None:
+        """The loop starts after `step`, and will end at `total` if that is known."""
+        self._total, self._next_line = total, time.monotonic() + _LINE_SECONDS / 3
+        self._marks.append((time.monotonic(), step))
+        terminal = Terminal(stderr=True)
+        if terminal.is_terminal and not terminal.is_dumb_terminal:
+            line = progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+            # No refresh thread: loader workers are forked, and must not inherit a held lock.
+            self._bar = progress.Progress(
+                progress.BarColumn(16),
+                line,
+                console=terminal,
+                auto_refresh=False,
+                expand=True,
+                transient=True,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self._bar.add_task("", total=total, completed=step)
+            self._bar.start()
+
+    def advance(self, step: int, latest: Mapping[str, float]) -> None:
+        """A step is done."""
+        if (now := time.monotonic()) < self._next_mark:
+            return
+        self._next_mark = now + 0.25
+        self._marks.append((now, step))
+        if self._bar is not None:
+            with suppress(OSError):
+                self._bar.update(self._bar.task_ids[0], completed=step, description=self._line(latest), refresh=True)
+        if now >= self._next_line:
+            self._next_line = now + _LINE_SECONDS
+            (self.info if self._bar is None else self.file)(self._line(latest))
+
+    def end(self) -> None:
+        """Take the bar away."""
+        if self._bar is not None:
+            bar, self._bar = self._bar, None
+            with suppress(OSError):
+                bar.stop()
+
+    def _line(self, latest: Mapping[str, float]) -> str:
+        (then, earlier), (now, step) = self._marks[0], self._marks[-1]
+        pace = max(now - then, 1e-9) / max(step - earlier, 1)
+        parts = [f"step {step:,}" + (f"/{self._total:,}" if self._total else "")]
+        parts.append(f"{pace:.1f} s/step" if pace > 1 else f"{1 / pace:.1f} steps/s")
+        if self._total:
+            parts.append(f"ETA {durations.clock(max(self._total - step, 0) * pace)}")
+        values = dict(latest)
+        held_out = [name for name in values if name.startswith("val/")][:2]
+        names = [name for name in values if not name.startswith("val/")][:2] + held_out
+        return "  ".join(parts + [f"{name} {values[name]:.4g}" for name in names])
+
+
+def _pass_to_handlers(text: str) -> None:
+    """Give a message to the script's own handlers, except those that would print it a second time."""
+    record = _LOGGER.makeRecord(_LOGGER.name, logging.INFO, "", 0, text, (), None)
+    consoles = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    for handler in _LOGGER.handlers + (logging.root.handlers if _LOGGER.propagate else []):
+        prints = getattr(handler, "stream", False) in consoles or hasattr(handler, "console")
+        if handler.level <= logging.INFO and not prints:
+            handler.handle(record)
+
+
+def as_text(message: Any) -> str:
+    """A mapping as `key: value` lines; anything else as `str` gives it."""
+    if not isinstance(message, Mapping):
+        return str(message)
+    return "\n".join(f"{key}: {value:,}" if type(value) is int else f"{key}: {value}" for key, value in message.items())

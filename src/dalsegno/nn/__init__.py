@@ -1,0 +1,3 @@
+"""Discriminators and losses that the recipes share. None of them is public."""
+
+__all__: list[str] = []

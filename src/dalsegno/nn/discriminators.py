@@ -1,0 +1,125 @@
+"""Waveform discriminators: by period, by scale (both from HiFi-GAN) and by STFT resolution (from UnivNet).
+
+Each takes waves `[batch, samples]` and returns, for every one of its members, the activations of each
+layer. The last activation is the member's score. At full width, the first two have HiFi-GAN's
+published shapes and parameter names.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.parametrizations import spectral_norm, weight_norm
+
+from dalsegno.audio import stft
+
+Activations = list[list[Tensor]]
+
+
+class _Stack(nn.Module):
+    """Convolutions with leaky ReLUs, then one that scores."""
+
+    def __init__(self, convs: Iterable[nn.Module], conv_post: nn.Module) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(convs)
+        self.conv_post = conv_post
+
+    def view(self, wave: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, wave: Tensor) -> list[Tensor]:
+        x, activations = self.view(wave), []
+        for conv in self.convs:
+            x = functional.leaky_relu(conv(x), 0.1)
+            activations.append(x)
+        return [*activations, self.conv_post(x)]
+
+
+class _Period(_Stack):
+    def __init__(self, period: int, channels: Sequence[int]) -> None:
+        strided = [nn.Conv2d(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise([1, *channels])]
+        last = nn.Conv2d(channels[-1], channels[-1], (5, 1), 1, (2, 0))
+        super().__init__(map(weight_norm, [*strided, last]), weight_norm(nn.Conv2d(channels[-1], 1, (3, 1), 1, (1, 0))))
+        self.period = period
+
+    def view(self, wave: Tensor) -> Tensor:
+        return stft.reflect(wave, 0, -wave.shape[-1] % self.period).reshape(len(wave), 1, -1, self.period)
+
+
+class _Scale(_Stack):
+    # Output channels as a multiple of the width, kernel size, stride and groups.
+    _LAYERS = (
+        (1, 15, 1, 1),
+        (1, 41, 2, 4),
+        (2, 41, 2, 16),
+        (4, 41, 4, 16),
+        (8, 41, 4, 16),
+        (8, 41, 1, 16),
+        (8, 5, 1, 1),
+    )
+
+    def __init__(self, halvings: int, width: int) -> None:
+        norm = weight_norm if halvings else spectral_norm
+        convs, inputs = [], 1
+        for multiple, size, stride, groups in self._LAYERS:
+            convs.append(norm(nn.Conv1d(inputs, multiple * width, size, stride, size // 2, groups=groups)))
+            inputs = multiple * width
+        super().__init__(convs, norm(nn.Conv1d(inputs, 1, 3, 1, 1)))
+        self.halvings = halvings
+
+    def view(self, wave: Tensor) -> Tensor:
+        x = wave[:, None]
+        for _ in range(self.halvings):
+            x = functional.avg_pool1d(x, 4, 2, padding=2)
+        return x
+
+
+class _Resolution(_Stack):
+    window: Tensor
+
+    def __init__(self, n_fft: int, width: int) -> None:
+        convs = [
+            nn.Conv2d(1, width, (5, 7), (2, 2), (2, 3)),
+            nn.Conv2d(width, width, (3, 5), (1, 2), (1, 2)),
+            nn.Conv2d(width, width, (3, 5), (2, 2), (1, 2)),
+            nn.Conv2d(width, width, 3, (1, 2), 1),
+            nn.Conv2d(width, width, 3, (2, 2), 1),
+        ]
+        super().__init__(map(weight_norm, convs), weight_norm(nn.Conv2d(width, 1, 3, 1, 1)))
+        self.register_buffer("window", torch.hann_window(n_fft), persistent=False)
+
+    def view(self, wave: Tensor) -> Tensor:
+        # The square root lets quiet harmonics count beside loud ones.
+        return stft.magnitude(stft.centred(wave.float(), self.window, len(self.window) // 4), 1e-6).sqrt()[:, None]
+
+
+class _Ensemble(nn.Module):
+    def __init__(self, members: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.discriminators = nn.ModuleList(members)
+
+    def forward(self, wave: Tensor) -> Activations:
+        return [member(wave) for member in self.discriminators]
+
+
+class MultiPeriod(_Ensemble):
+    """Looks at every `period`-th sample. The published `channels` are 32, 128, 512, 1024."""
+
+    def __init__(self, periods: Sequence[int], channels: Sequence[int]) -> None:
+        super().__init__(_Period(period, channels) for period in periods)
+
+
+class MultiScale(_Ensemble):
+    """Looks at the wave at its rate, half of it, a quarter and so on. The published `width` is 128."""
+
+    def __init__(self, scales: int, width: int) -> None:
+        super().__init__(_Scale(halvings, width) for halvings in range(scales))
+
+
+class MultiResolution(_Ensemble):
+    """Looks at magnitude spectrograms of several FFT sizes."""
+
+    def __init__(self, fft_sizes: Sequence[int], width: int) -> None:
+        super().__init__(_Resolution(n_fft, width) for n_fft in fft_sizes)

@@ -1,0 +1,81 @@
+"""A generator that predicts spectra at the frame rate and inverts them, after Vocos (Siuzdak, 2023)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dalsegno.audio import Mel, MelTransform, stft
+from dalsegno.audio.inversion import MelInverse, consistent
+from dalsegno.audio.mel import left_padding, log_factor
+
+
+class _ConvNeXtBlock(nn.Module):
+    """On `[batch, frames, channels]`."""
+
+    def __init__(self, channels: int, hidden: int, scale: float) -> None:
+        super().__init__()
+        self.mix = nn.Conv1d(channels, channels, 7, padding=3, groups=channels)
+        self.norm = nn.LayerNorm(channels)
+        self.expand = nn.Linear(channels, hidden)
+        self.project = nn.Linear(hidden, channels)
+        self.scale = nn.Parameter(torch.full((channels,), scale))
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixed = self.norm(self.mix(x.transpose(1, 2)).transpose(1, 2))
+        update: Tensor = self.project(functional.gelu(self.expand(mixed)))
+        return x + self.scale * update
+
+
+class FourierGenerator(nn.Module):
+    """Log-mels `[batch, n_mels, frames]` to waves `[batch, frames * hop_length]`.
+
+    The network predicts each bin's phase, and a correction to the magnitude that the mel filters'
+    pseudo-inverse gives. Phases that agree from frame to frame take days to learn, so the head can
+    improve on the predicted ones with `projections` rounds of fast Griffin-Lim.
+    """
+
+    window: Tensor
+
+    def __init__(self, mel: Mel, *, channels: int, hidden: int, layers: int, projections: int) -> None:
+        super().__init__()
+        self.mel, self.projections = mel, projections
+        self.context = 3 * (layers + 1) + (projections + 1) * math.ceil(mel.n_fft / mel.hop_length)
+        self.prior = MelInverse(mel)
+        self.embed = nn.Conv1d(mel.n_mels, channels, 7, padding=3)
+        self.blocks = nn.Sequential(*(_ConvNeXtBlock(channels, hidden, 1 / layers) for _ in range(layers)))
+        self.norm = nn.LayerNorm(channels)
+        self.gain = nn.Linear(channels, mel.n_fft // 2 + 1)
+        self.phase = nn.Linear(channels, mel.n_fft // 2 + 1)
+        nn.init.zeros_(self.gain.weight)
+        nn.init.zeros_(self.gain.bias)
+        self.register_buffer("window", MelTransform(mel).window, persistent=False)
+
+    def forward(self, log_mel: Tensor) -> Tensor:
+        return self._wave(*self._spectra(log_mel))
+
+    def with_draft(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+        """The wave, and the one that the predicted phases give unimproved.
+
+        No gradient passes through the projections, where it would be mostly noise. So the wave trains the
+        magnitudes, and the draft trains the phases.
+        """
+        magnitude, phasors = self._spectra(log_mel)
+        draft = stft.synthesise(magnitude.detach() * phasors, self.window, self.mel.hop_length, left_padding(self.mel))
+        return self._wave(magnitude, phasors), draft
+
+    def _spectra(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+        prior = self.prior(log_mel)
+        # Bins outside the filters' range have no prior. They start from a share of the frame's level.
+        prior = prior + 0.01 * prior.mean(-1, keepdim=True)
+        levels = log_mel / (log_factor(self.mel) * self.mel.power)
+        x = self.norm(self.blocks(self.embed((levels + 5) / 2).transpose(1, 2)))
+        with torch.autocast(x.device.type, enabled=False):
+            phase = self.phase(x.float())
+            return prior * self.gain(x.float()).clamp(max=8).exp(), torch.complex(phase.cos(), phase.sin())
+
+    def _wave(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
+        with torch.no_grad():
+            phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=0.2)
+        return stft.synthesise(magnitude * phasors, self.window, self.mel.hop_length, left_padding(self.mel))

@@ -1,0 +1,46 @@
+"""Building the networks that a config names, and running a generator over any length."""
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.nn.discriminators import MultiPeriod, MultiResolution, MultiScale
+from dalsegno.recipes.vocoder.config import Discriminators, Fourier, VocoderConfig
+from dalsegno.recipes.vocoder.fourier import FourierGenerator
+from dalsegno.recipes.vocoder.hifigan import HiFiGANGenerator
+
+Generator = FourierGenerator | HiFiGANGenerator
+
+
+def build_generator(config: VocoderConfig) -> Generator:
+    """With fresh weights."""
+    shape = config.generator.model_dump(exclude={"name"})
+    if isinstance(config.generator, Fourier):
+        return FourierGenerator(config.mel, **shape)
+    return HiFiGANGenerator(config.mel.n_mels, **shape)
+
+
+def build_discriminators(config: Discriminators) -> nn.ModuleDict:
+    """All three kinds. One that is left out has no members."""
+    return nn.ModuleDict(
+        {
+            "mpd": MultiPeriod(config.periods, config.period_channels),
+            "mrd": MultiResolution(config.fft_sizes, config.resolution_channels),
+            "msd": MultiScale(config.scales, config.scale_channels),
+        }
+    )
+
+
+@torch.no_grad()
+def synthesise(generator: Generator, log_mel: Tensor, chunk: int = 2048) -> Tensor:
+    """The wave for `[n_mels, frames]`, on the CPU, in bounded memory.
+
+    Each chunk of frames is given all the context that the generator can see, so there are no seams.
+    """
+    pieces, device = [], next(generator.parameters()).device
+    for start in range(0, log_mel.shape[-1], chunk):
+        first = max(start - generator.context, 0)
+        frames = log_mel[None, :, first : start + chunk + generator.context].to(device)
+        wave = generator(frames)[0]
+        hop = len(wave) // frames.shape[-1]
+        pieces.append(wave[(start - first) * hop :][: chunk * hop].cpu())
+    return torch.cat(pieces)

@@ -1,0 +1,118 @@
+"""One step of the vocoder's training, and its validation."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim.lr_scheduler import LambdaLR
+
+import dalsegno as ds
+from dalsegno.audio import MelTransform
+from dalsegno.audio.mel import log_factor
+from dalsegno.data.clips import Clip
+from dalsegno.data.segments import Segments
+from dalsegno.nn import losses
+from dalsegno.nn.discriminators import Activations
+from dalsegno.recipes.updates import Updates
+from dalsegno.recipes.vocoder import model
+from dalsegno.recipes.vocoder.config import Optim, VocoderConfig
+from dalsegno.recipes.vocoder.fourier import FourierGenerator
+from dalsegno.recipes.vocoder.generate import mel_of
+
+_VALIDATED_CLIPS = 32
+_VALIDATED_SECONDS = 10
+_SAMPLES = 3
+
+
+class VocoderTrainer:
+    """A generator against its discriminators."""
+
+    def __init__(
+        self, config: VocoderConfig, clips: Sequence[Clip], held_out: Sequence[Clip], updates: Updates
+    ) -> None:
+        self.config, self.updates = config, updates
+        rate, device = config.mel.sample_rate, updates.device
+        self.dataset = Segments(clips, sample_rate=rate, length=config.segment)
+        self.phases = [1, config.adversarial_after + 1] if config.adversarial_after else [1]
+        spread = held_out[:: -(-len(held_out) // _VALIDATED_CLIPS)]
+        self.held_out = [
+            dataclasses.replace(clip, end=clip.start + min(clip.seconds, _VALIDATED_SECONDS)).load(rate)
+            for clip in spread
+        ]
+
+        self.to_mel = MelTransform(config.mel).to(device)
+        # The loss covers the whole band, on one scale whatever logarithm the input has.
+        whole_band = dataclasses.replace(config.mel, f_min=0, f_max=None, power=1, log="ln", floor=1e-5, epsilon=1e-9)
+        self.to_loss_mel = MelTransform(dataclasses.replace(whole_band, norm="slaney")).to(device)
+        self.generator = model.build_generator(config).to(device)
+        self.discriminators = model.build_discriminators(config.discriminators).to(device)
+        self.ema = ds.EMA(self.generator, config.ema_decay, warmup=True)
+        self.opt_g, self.sched_g = _optimizer(self.generator, config.optim.lr, config.optim)
+        self.opt_d, self.sched_d = _optimizer(self.discriminators, config.optim.discriminator_lr, config.optim)
+        names = ("generator", "discriminators", "ema", "opt_g", "opt_d", "sched_g", "sched_d")
+        self.tracked = {name: getattr(self, name) for name in names}
+
+    def clip(self, index: int) -> Clip:
+        return self.dataset.clip(index)
+
+    def step(self, batch: Tensor, step: int) -> dict[str, Any]:
+        config, updates = self.config, self.updates
+        real = batch.to(updates.device, non_blocking=True)
+        terms = {}
+        with updates.autocast():
+            if isinstance(self.generator, FourierGenerator) and self.generator.projections:
+                fake, draft = self.generator.with_draft(self.to_mel(real))
+                terms["draft"] = losses.spectral_loss(draft[:, : config.segment], real, [config.mel.n_fft])
+            else:
+                fake = self.generator(self.to_mel(real))
+        fake = fake[:, : config.segment]
+        terms["mel"] = functional.l1_loss(self.to_loss_mel(fake), self.to_loss_mel(real))
+        if config.loss.spectral:
+            terms["spectral"] = losses.spectral_loss(fake, real, (config.mel.n_fft // 2, config.mel.n_fft))
+
+        critique = {}
+        if step > config.adversarial_after:
+            critique["discriminator"] = losses.discriminator_loss(self._judge(real), self._judge(fake.detach()))
+            updates.apply(critique, self.opt_d, self.sched_d, config.optim.max_norm)
+            with torch.no_grad():
+                on_real = self._judge(real)
+            on_fake = self._judge(fake)
+            terms["adversarial"] = losses.adversarial_loss(on_fake)
+            terms["feature"] = losses.feature_loss(on_real, on_fake)
+
+        rate = self.opt_g.param_groups[0]["lr"]
+        weighted = {name: getattr(config.loss, name) * term for name, term in terms.items()}
+        if updates.apply(weighted, self.opt_g, self.sched_g, config.optim.max_norm):
+            self.ema.update()
+        return {"loss": {"mel": terms["mel"]} | terms | critique, "lr": rate}
+
+    def validate(self, step: int) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        errors, mel = [], self.config.mel
+        with self.ema.applied():
+            for number, real in enumerate(self.held_out, 1):
+                target = mel_of(self.to_mel, real)
+                fake = model.synthesise(self.generator, target)[: len(real)]
+                output = mel_of(self.to_mel, fake)
+                errors.append((output - target).abs().flatten() / log_factor(mel))
+                if number <= _SAMPLES:
+                    values[f"sample_{number}"] = ds.Audio(fake, mel.sample_rate)
+                    values[f"spectrogram_{number}"] = ds.Spectrogram(output, target=target)
+                    if step == 0:
+                        values[f"target_{number}"] = ds.Audio(real, mel.sample_rate)
+        return {"mel": torch.cat(errors).mean(), **values}
+
+    def _judge(self, wave: Tensor) -> Activations:
+        with self.updates.autocast():
+            return [member for kind in self.discriminators.values() for member in kind(wave)]
+
+
+def _optimizer(module: nn.Module, lr: float, config: Optim) -> tuple[torch.optim.AdamW, LambdaLR]:
+    def share(updates: int) -> float:
+        return min((updates + 1) / config.ramp, 1) * max(0.5 ** (updates / config.half_life), config.floor)
+
+    optimizer = torch.optim.AdamW(module.parameters(), lr, config.betas, weight_decay=config.weight_decay, fused=True)
+    return optimizer, LambdaLR(optimizer, share)

@@ -1,0 +1,1 @@
+"""The run: its folder, its loop, and resuming it exactly."""

@@ -1,0 +1,128 @@
+"""An exponential moving average of a module's weights."""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.errors import CheckpointError, ConfigError, listing
+from dalsegno.run import wrappers
+
+_UPDATES = "ema_updates"
+
+
+class EMA:
+    """A float32 shadow of a module's parameters, with copies of its buffers.
+
+    Its state dict has the module's own keys, so it loads straight into the module. The shadow follows the
+    module to another device.
+
+    Args:
+        decay: Each update moves the shadow by `1 - decay` of its distance to the weights.
+        warmup: Start with a smaller decay, `(1 + n) / (10 + n)` at update n, so that the initial weights fade fast.
+    """
+
+    def __init__(self, module: nn.Module, decay: float = 0.999, warmup: bool = False) -> None:
+        if not isinstance(module, nn.Module):
+            raise ConfigError(f"EMA takes the module itself, not a {type(module).__name__}.")
+        if not 0 <= decay <= 1:
+            raise ConfigError(f"EMA's decay must be from 0 to 1, such as 0.999, not {decay}.")
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise ConfigError("EMA needs a module whose lazy parameters exist. Run one batch through it first.")
+        self.decay, self.warmup = decay, warmup
+        self._module = module
+        self._updates = 0
+        self._is_applied = False
+        # A slot is (owner's table, name), so that a tensor which its module replaces is still found.
+        self._weights: list[tuple[dict[str, Any], str]] = []
+        self._copied: list[tuple[dict[str, Any], str]] = []
+        seen: set[int] = set()
+        for part in module.modules():
+            for table in (part._parameters, part._buffers):
+                for name, tensor in table.items():
+                    if tensor is not None and id(tensor) not in seen and name not in part._non_persistent_buffers_set:
+                        seen.add(id(tensor))
+                        averaged = table is part._parameters and (tensor.is_floating_point() or tensor.is_complex())
+                        (self._weights if averaged else self._copied).append((table, name))
+        self._shadow = [
+            t.detach().to(torch.promote_types(t.dtype, torch.float32), copy=True) for t in _at(self._weights)
+        ]
+        self._copies = [tensor.detach().clone() for tensor in _at(self._copied)]
+
+    @torch.no_grad()
+    def update(self) -> None:
+        """Move the shadow toward the weights. Call it after the optimiser's step."""
+        if self._is_applied:
+            raise ConfigError("ema.update() was called inside ema.applied(). Move it out of that block.")
+        self._updates += 1
+        decay = min(self.decay, (1 + self._updates) / (10 + self._updates)) if self.warmup else self.decay
+        weights = _at(self._weights)
+        if weights:
+            if any(weights[end].device != self._shadow[end].device for end in (0, -1)):
+                self._shadow = [shadow.to(weight.device) for shadow, weight in zip(self._shadow, weights, strict=True)]
+            alike = [w if w.dtype is s.dtype else w.to(s.dtype) for w, s in zip(weights, self._shadow, strict=True)]
+            torch._foreach_lerp_(self._shadow, alike, 1 - decay)
+        self._copies = [tensor.detach().clone() for tensor in _at(self._copied)]
+
+    @torch.no_grad()
+    def _restart(self) -> None:
+        """Begin again from the module's weights as they are now."""
+        for shadow, weight in zip(self._shadow, _at(self._weights), strict=True):
+            shadow.copy_(weight)
+        self._copies = [tensor.detach().clone() for tensor in _at(self._copied)]
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Give the module the averaged weights for a block, and its own back afterwards."""
+        slots, was_applied = self._weights + self._copied, self._is_applied
+        own = [tensor.detach().clone() for tensor in _at(slots)]
+        try:
+            self._is_applied = True
+            _put(slots, self._shadow + self._copies)
+            yield
+        finally:
+            _put(slots, own)
+            self._is_applied = was_applied
+
+    def state_dict(self) -> OrderedDict[str, Any]:
+        """The module's state dict with averaged weights. The count of updates rides in its `_metadata`."""
+        live = wrappers.state_dict(self._module, keep_vars=True)
+        ours = dict(zip(map(id, _at(self._weights + self._copied)), self._shadow + self._copies, strict=True))
+        state: Any = OrderedDict((name, ours.get(id(value), value)) for name, value in live.items())
+        state._metadata = copy.deepcopy(getattr(live, "_metadata", OrderedDict()))
+        state._metadata.setdefault("", {})[_UPDATES] = self._updates
+        return state  # type: ignore[no-any-return]
+
+    @torch.no_grad()
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take a state dict of this class, or of the module."""
+        own = self.state_dict()
+        if odd := sorted(own.keys() ^ state.keys()):
+            raise CheckpointError(f"The EMA's state does not fit its module; only one of them has {listing(odd)}.")
+        copies, shadows = {id(tensor) for tensor in self._copies}, {id(tensor) for tensor in self._shadow}
+        for name, tensor in own.items():
+            if id(tensor) in copies and tensor.shape != state[name].shape:
+                tensor.resize_(state[name].shape)
+            if id(tensor) in shadows and tensor.shape != state[name].shape:
+                raise CheckpointError(f"The EMA's {name} is {list(state[name].shape)}, not {list(tensor.shape)}.")
+            if id(tensor) in copies or id(tensor) in shadows:
+                tensor.copy_(state[name])
+        self._updates = getattr(state, "_metadata", {}).get("", {}).get(_UPDATES, 0)
+
+
+def _at(slots: list[tuple[dict[str, Any], str]]) -> list[Tensor]:
+    return [table[name] for table, name in slots]
+
+
+def _put(slots: list[tuple[dict[str, Any], str]], values: list[Tensor]) -> None:
+    # Through `.data`, so that a graph which awaits its backward pass sees no change.
+    for tensor, value in zip(_at(slots), values, strict=True):
+        if tensor.shape == value.shape:
+            tensor.data.copy_(value)
+        else:
+            tensor.data = value.to(tensor, copy=True)
+    torch.clear_autocast_cache()

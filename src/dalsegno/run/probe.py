@@ -1,0 +1,93 @@
+"""What `dalsegno verify` has a run do: leave a fingerprint of every step, and die where it is told to."""
+
+import gc
+import json
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from torch.optim.lr_scheduler import LRScheduler
+
+from dalsegno.run.ema import EMA
+from dalsegno.run.folder import REHEARSAL
+from dalsegno.run.tracking import Tracker
+from dalsegno.run.verifying import VARIABLE
+
+
+class Probe:
+    """Orders for one start. The step before `kill` is saved, so exactly one step is lost."""
+
+    def __init__(self, *, root: str, trace: str, kill: int | None, limit: int | None) -> None:
+        self.root, self._limit, self._trace, self._kill = Path(root), limit, Path(trace), kill
+        self._row: dict[str, Any] = {}
+        self._first = True
+
+    @classmethod
+    def of(cls, folder: Path) -> "Probe | None":
+        """The orders for the run in `folder`, if it is the one being verified."""
+        probe = cls(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None
+        return probe if probe and folder.resolve().is_relative_to(probe.root) and folder.name != REHEARSAL else None
+
+    def before(self, batch: Any, indices: Any) -> None:
+        """Note a batch before the loop body can change it."""
+        self._row = {"batch": _digest(batch), "indices": _digest(indices)}
+
+    def after(self, step: int, epoch_ended: bool, tracker: Tracker, settle: Callable[[], None]) -> bool:
+        """Note the state after a step, and return whether to save it. `settle` finishes a save under way."""
+        parts = {name: tracked.part().state for name, tracked in tracker.objects.items()}
+        optimizers = {name: each.target for name, each in tracker.objects.items() if each.kind == "optimizer"}
+        row = self._row | {
+            "step": step,
+            "epoch_ended": epoch_ended,
+            "state": {name: _digest([json.dumps(state.tree), state.tensors]) for name, state in parts.items()},
+            "rates": {
+                name: _digest([group.get("lr") for group in each.param_groups]) for name, each in optimizers.items()
+            },
+        }
+        if self._first:
+            self._first, row["untracked"] = False, _untracked(tracker)
+        with self._trace.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+        if step in (self._kill, self._limit):
+            settle()
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        return step + 1 == self._kill
+
+
+def _untracked(tracker: Tracker) -> list[str]:
+    """The classes of live objects that plainly have state, and are not tracked."""
+    gc.collect()
+    known = [each.target for each in tracker.objects.values()]
+    for each in known:  # It grows as it goes: chained schedulers and Accelerate's wrappers hold their parts.
+        inner = "optimizer" if isinstance(each, torch.optim.Optimizer) else "scheduler"
+        known += [*getattr(each, "_schedulers", ()), *filter(None, [getattr(each, inner, None)])]
+    kinds, ids = (LRScheduler, torch.optim.Optimizer, EMA), set(map(id, known))
+    return sorted(
+        {type(each).__name__ for each in gc.get_objects() if issubclass(type(each), kinds) and id(each) not in ids}
+    )
+
+
+def _digest(value: Any) -> str:
+    state = xxhash.xxh3_64()
+    for piece in _pieces(value, 0):
+        state.update(piece)
+    return state.hexdigest()
+
+
+def _pieces(value: Any, depth: int) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        dense = value.detach().to_dense().cpu().resolve_conj().reshape(-1)
+        yield dense.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
+    elif isinstance(value, np.ndarray | np.generic) and value.dtype != object:
+        yield value.tobytes()
+    elif isinstance(value, str | bytes | int | float | Path):
+        yield ascii(value).encode()
+    elif depth < 8:
+        inside = value if isinstance(value, Mapping | list | tuple) else getattr(value, "__dict__", ())
+        for item in inside.values() if isinstance(inside, Mapping) else inside:
+            yield from _pieces(item, depth + 1)
