@@ -28,6 +28,7 @@ __all__ = [
     "load",
     "load_config",
     "lowest",
+    "warm_start",
 ]
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from dalsegno.run.ema import EMA
     from dalsegno.run.loading import load
     from dalsegno.run.run import Run
+    from dalsegno.run.warm import warm_start
 else:
     _HOMES = {
         "EMA": "run.ema",
@@ -57,5 +59,7 @@ else:
         "load": "run.loading",
         "load_config": "config.loading",
         "lowest": "checkpoint.retention",
+        "recipes": "recipes",
+        "warm_start": "run.warm",
     }
     __getattr__, __dir__ = lazy.attributes(__name__, _HOMES)

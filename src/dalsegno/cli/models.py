@@ -4,28 +4,66 @@ import json as jsonlib
 import sys
 from pathlib import Path
 
+from dalsegno.cli.tables import printable, table
 
-def generate(model: Path, input: str, /, *, out: Path, at: str | None = None, device: str = "auto") -> None:
-    """Make audio with a trained model.
+
+def generate(
+    model: Path,
+    input: str,
+    /,
+    *,
+    out: Path,
+    at: str | None = None,
+    device: str = "auto",
+    vocoder: Path | None = None,
+    speaker: str | None = None,
+    transpose: float | None = None,
+    kbps: float | None = None,
+    temperature: float | None = None,
+    seed: int | None = None,
+) -> None:
+    """Make audio or motion with a trained model.
 
     Parameters
     ----------
     model
-        A run or a checkpoint.
+        A run, a checkpoint or an export.
     input
-        For a vocoder: a recording, a .npy log-mel spectrogram, or a folder of those.
+        For a vocoder, a recording or a .npy log-mel; for tts, text; for a codec, a recording or a coded file; for a
+        voice, a recording; for motion, a BVH file or a CSV of waypoints. A folder stands for the files in it.
     out
         The file to write, or a folder.
     at
         best, latest, a step or a label. The default is the best if there is one.
     device
         auto, cpu, cuda, cuda:N or mps.
+    vocoder
+        tts and voice: the model that turns mels into sound.
+    speaker
+        tts and voice: who is to be heard.
+    transpose
+        voice: semitones to raise the pitch by.
+    kbps
+        codec: the bit rate.
+    temperature
+        motion: how much the samples vary.
+    seed
+        For a model that draws random numbers.
     """
     from dalsegno.recipes.trained import Trained
 
     trained = Trained(model, at, device)
+    options = trained.options(
+        trained.model.generate,
+        vocoder=vocoder,
+        speaker=speaker,
+        transpose=transpose,
+        kbps=kbps,
+        temperature=temperature,
+        seed=seed,
+    )
     print(trained.description, file=sys.stderr)
-    print(*trained.model.generate(input, out), sep="\n")
+    print(*trained.model.generate(input, out, **options), sep="\n")
 
 
 def evaluate(
@@ -36,6 +74,8 @@ def evaluate(
     columns: str | None = None,
     at: str | None = None,
     device: str = "auto",
+    vocoder: Path | None = None,
+    whisper: str | None = None,
     json: bool = False,
 ) -> None:
     """Measure a trained model on its held-out clips.
@@ -43,7 +83,7 @@ def evaluate(
     Parameters
     ----------
     model
-        A run or a checkpoint.
+        A run, a checkpoint or an export.
     data
         Other clips to measure on.
     columns
@@ -52,21 +92,32 @@ def evaluate(
         best, latest, a step or a label. The default is the best if there is one.
     device
         auto, cpu, cuda, cuda:N or mps.
+    vocoder
+        tts and voice: the model that turns mels into sound.
+    whisper
+        tts and voice: the recogniser, by its Hugging Face name or folder.
     json
         Print JSON.
     """
     from dalsegno.recipes.trained import Trained
 
     trained = Trained(model, at, device)
+    options = trained.options(trained.model.evaluate, vocoder=vocoder, whisper=whisper)
     print(trained.description, file=sys.stderr)
     with trained.clips(data, columns, lambda text: print(text, file=sys.stderr)) as clips:
-        figures = trained.model.evaluate(clips)
+        figures = trained.model.evaluate(clips, **options)
     figures = {"step": trained.step, **figures}
     if json:
         print(jsonlib.dumps(figures, indent=2, allow_nan=False))
         return
+    tables = {name: rows for name, rows in figures.items() if isinstance(rows, list) and rows and type(rows[0]) is dict}
     for name, value in figures.items():
-        for label, figure in (
-            {f"{name} {k}": v for k, v in value.items()}.items() if isinstance(value, dict) else [(name, value)]
-        ):
-            print(f"{label:<24}{'undefined' if figure is None else figure}")
+        parts = {f"{name} {key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
+        for label, figure in () if name in tables else parts.items():
+            print(printable(f"{label:<23} {_shown(figure)}"))
+    for name, rows in tables.items():
+        print(table(f"\n{name}", list(rows[0]), ([_shown(row.get(key)) for key in rows[0]] for row in rows)))
+
+
+def _shown(figure: object) -> str:
+    return "undefined" if figure is None else str(figure)

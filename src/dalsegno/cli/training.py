@@ -49,6 +49,7 @@ def train(
     columns: str | None = None,
     preset: str | None = None,
     config: Path | None = None,
+    init: Path | None = None,
     restart: bool = False,
     allow_change: list[str] | None = None,
     time_limit: str | None = None,
@@ -58,7 +59,7 @@ def train(
     Parameters
     ----------
     recipe
-        What to train: vocoder.
+        What to train: vocoder, tts, codec, voice or motion.
     overrides
         Config values, as key=value: steps=5000 optim.lr=1e-3.
     out
@@ -73,6 +74,8 @@ def train(
         tiny (seconds), small (the default: minutes on a CPU) or base (for a GPU).
     config
         A YAML or JSON5 file with values to put over the preset.
+    init
+        First weights: a run, a checkpoint, an export, or another project's file. The model takes its shape.
     restart
         Set the old run aside and begin anew.
     allow_change
@@ -84,10 +87,10 @@ def train(
     from dalsegno.recipes import configuring
 
     resolved = configuring.for_training(
-        recipe, config, overrides, preset=preset, data=data, val_data=val_data, columns=columns
+        recipe, config, overrides, preset=preset, data=data, val_data=val_data, columns=columns, init=init
     )
     _train(resolved, out, restart=restart, allowed=allow_change or (), limit=limit)
-    _say_what_next(out)
+    _say_what_next(out, recipe)
 
 
 def resume(run: Path, /, *overrides: str, allow_change: list[str] | None = None, time_limit: str | None = None) -> None:
@@ -107,8 +110,9 @@ def resume(run: Path, /, *overrides: str, allow_change: list[str] | None = None,
     limit = _seconds(time_limit)
     from dalsegno.recipes import configuring
 
-    _train(configuring.of_run(run, overrides), run, allowed=allow_change or (), limit=limit)
-    _say_what_next(run)
+    config = configuring.of_run(run, overrides)
+    _train(config, run, allowed=allow_change or (), limit=limit)
+    _say_what_next(run, config.recipe)
 
 
 def _train(
@@ -139,7 +143,9 @@ def _seconds(text: str | None) -> float | None:
         raise ConfigError(f"--time-limit: {error}.") from None
 
 
-def _say_what_next(out: Path) -> None:
+def _say_what_next(out: Path, recipe: str) -> None:
+    from dalsegno.recipes.recipe import named
+
     name = shlex.quote(str(out))
     print(f"The run is in {out}. See and hear it in {out / 'report.html'}. Next:")
-    print(f"  dalsegno evaluate {name}\n  dalsegno generate {name} INPUT --out OUTPUT.wav")
+    print(f"  dalsegno evaluate {name}\n  dalsegno generate {name} {named(recipe).usage}")

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ class Needs:
     min_seconds: float | None = None
     max_seconds: float | None = None
     text: bool = False
+    audit: Callable[[Sequence[Clip]], Iterable[Problem]] = lambda clips: ()
 
 
 class Item(NamedTuple):
@@ -148,11 +149,18 @@ def check(
             *_texts(items, needs),
         ]
     if needs:
+        unfit: dict[str, set[int]] = defaultdict(set)
         findings.drop("too-short", (item for item in findings.kept if item.measure.seconds < (needs.min_seconds or 0)))
         findings.drop(
             "too-long", (item for item in findings.kept if item.measure.seconds > (needs.max_seconds or np.inf))
         )
         findings.drop("missing-text", (item for item in findings.kept if needs.text and not item.clip.text))
+        for problem in list(needs.audit([item.clip for item in findings.kept])):
+            findings.problems.append(problem)
+            if problem.severity == "error":
+                unfit[problem.kind].add(id(problem.clip))
+        for kind, marked in unfit.items():
+            findings.drop(kind, (item for item in findings.kept if id(item.clip) in marked))
         if {"val", "test"} < {clip.split for clip in findings.listed}:
             findings.drop("test split", (item for item in findings.kept if item.clip.split == "test"))
         if items and not findings.kept:

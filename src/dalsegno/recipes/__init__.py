@@ -1,3 +1,12 @@
-"""Complete models that are trained and used from the command line."""
+"""Complete models that are trained from the command line."""
 
-__all__: list[str] = []
+from typing import TYPE_CHECKING
+
+from dalsegno import lazy
+
+__all__ = ["load"]
+
+if TYPE_CHECKING:
+    from dalsegno.recipes.trained import load
+else:
+    __getattr__, __dir__ = lazy.attributes(__name__, {"load": "trained"})

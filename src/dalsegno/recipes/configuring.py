@@ -10,19 +10,19 @@ from dalsegno.config.loading import resolve
 from dalsegno.config.sources import Layer
 from dalsegno.config.values import to_plain
 from dalsegno.errors import CheckpointError, ConfigError, suggest
-from dalsegno.recipes import recipe
+from dalsegno.recipes import opening, recipe
 from dalsegno.recipes.settings import PRESETS, RecipeConfig
 from dalsegno.run import folder
 
-_PATHS = ("data", "val_data")
+_PATHS = ("data", "val_data", "init")
 
 
 def for_training(name: str, file: Path | None, overrides: Sequence[str], **options: Any) -> RecipeConfig:
-    """In rising priority: the preset, the file, the `options` that are not `None`, the overrides."""
+    """In rising priority: the preset, the `init` model's shape, the file, the `options` given, the overrides."""
     recipe.named(name)
     if options.get("preset") not in (None, *PRESETS):
         raise ConfigError(f"There is no preset named '{options['preset']}'. {suggest(options['preset'], PRESETS)}")
-    layer = Layer({"recipe": name, "preset": "small"}, {})
+    defaults, layer = Layer({"recipe": name, "preset": "small"}, {}), Layer({}, {})
     if file is not None:
         own = sources.read(file)
         # A path in a file is relative to that file, and one on the command line to where it is typed.
@@ -31,7 +31,16 @@ def for_training(name: str, file: Path | None, overrides: Sequence[str], **optio
         )
         layer = layer.under(own)
     layer = layer.under(Layer({key: str(value) for key, value in options.items() if value is not None}, {}))
-    return _resolved(name, layer, overrides, str(file or f"The {name} config"))
+    typed = [each.partition("=")[2] for each in overrides if each.startswith("init=")]
+    if (init := [layer.values.get("init"), *typed][-1]) and init != "null":
+        defaults = defaults.under(_shape_of(Path(str(init)).expanduser(), name))
+    return _resolved(name, defaults.under(layer), overrides, str(file or f"The {name} config"))
+
+
+def _shape_of(init: Path, name: str) -> Layer:
+    found = opening.opened(init, wanted=name)
+    keys = ("preset", *recipe.named(name).inherited) if found.ours else found.config
+    return Layer({key: found.config[key] for key in keys}, {(key,): f"--init {init}" for key in keys})
 
 
 def of_run(path: Path, overrides: Sequence[str]) -> RecipeConfig:

@@ -21,6 +21,7 @@ def needs_of(config: RecipeConfig) -> Needs:
         min_seconds=config.min_seconds,
         max_seconds=config.max_seconds,
         text=kind.needs_text,
+        audit=lambda clips: kind.audit(config, clips),
     )
 
 

@@ -42,12 +42,14 @@ class Retention(Section):
 
 
 class RecipeConfig(Section):
-    """`data` and `val_data` are absolute paths; without `data`, the package's own corpus is used."""
+    """`data`, `val_data` and `init` are absolute paths; without `data`, the package's own corpus is used."""
 
     recipe: str
     preset: Literal["tiny", "small", "base"]
     data: str | None = None
     val_data: str | None = None
+    init: str | None = None
+    init_skip: list[str] = []
     columns: str | None = None
     min_seconds: Positive | None = None
     max_seconds: Positive | None = None

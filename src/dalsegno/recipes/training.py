@@ -1,9 +1,10 @@
 """The loop that trains every recipe, and the rehearsal before it."""
 
 import contextlib
+import dataclasses
 import io
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,15 @@ from torch.utils.data import DataLoader
 
 import dalsegno as ds
 from dalsegno import durations, seeding
-from dalsegno.data import synthetic
+from dalsegno.config.values import to_plain
 from dalsegno.data.checking import Findings, amount
 from dalsegno.data.clips import Clip
 from dalsegno.data.measuring import Measures
 from dalsegno.errors import listing
-from dalsegno.recipes import corpus, devices, recipe
+from dalsegno.recipes import corpus, devices, opening, recipe
 from dalsegno.recipes.reporting import reported
 from dalsegno.recipes.settings import FREE, RecipeConfig
+from dalsegno.recipes.starting import Init
 from dalsegno.recipes.updates import Updates
 from dalsegno.run import folder
 
@@ -37,7 +39,7 @@ def train(
 ) -> None:
     """Train up to `config.steps`, going on from what `out` holds. `time_limit` is in seconds, for this start."""
     deadline = None if time_limit is None else time.monotonic() + time_limit
-    device = devices.choose(config.device)
+    device, kind = devices.choose(config.device), recipe.named(config.recipe)
     folder.refuse_if_taken(out)  # Now, since reading the data may take a while.
     data, measures = Path(config.data or out / folder.CORPUS), Measures(out / folder.MEASURES)
     findings = corpus.checked(config, data, config.val_data, measures) if config.data else None
@@ -49,20 +51,32 @@ def train(
             seed=config.seed,
             save_every=config.save_every,
             keep=ds.Keep(last=config.keep.last, every=config.keep.every),
-            best=ds.lowest(recipe.named(config.recipe).best),
+            best=ds.lowest(kind.best),
             deterministic=config.deterministic,
-            allow_changes=[*FREE, *allow_changes],
+            allow_changes=[*FREE, *kind.free, *allow_changes],
             restart=restart,
             media_budget=config.media_budget,
         ) as run,
     ):
-        findings = findings or corpus.checked(config, synthetic.write(data), config.val_data, measures)
+        findings = findings or corpus.checked(config, kind.corpus(data), config.val_data, measures)
         measures.save(out / folder.MEASURES)
         clips, held_out = _split(run, findings, data)
         run.info(f"Device: {device}.")
-        if run.step == 0:
-            _rehearse(config, clips, held_out, device, out)
-        learner = _Learner(config, clips, held_out, device, run)
+        conventions: dict[str, Any] = {}
+        run.track(conventions=conventions)
+        setup = recipe.Setup(
+            clips=clips,
+            held_out=held_out,
+            updates=Updates(device, devices.dtype_for(config.precision, device)),
+            conventions=conventions,
+            cache=out / folder.FEATURES,
+            tell=run.info,
+        )
+        if not run.resumed:
+            with seeding.apart(config.seed, "survey"):
+                conventions.update(to_plain(kind.survey(config, setup)))
+            _rehearse(config, setup, out)
+        learner = _Learner(config, setup, run)
         if run.step == 0:
             learner.validate()
         reporting.set()
@@ -78,22 +92,25 @@ def train(
 class _Learner:
     """A recipe's trainer, joined to a run."""
 
-    def __init__(
-        self, config: RecipeConfig, clips: Sequence[Clip], held_out: Sequence[Clip], device: torch.device, run: ds.Run
-    ) -> None:
-        self._run = run
-        self._updates = Updates(device, devices.dtype_for(config.precision, device))
-        self.trainer = recipe.named(config.recipe).trainer(config, clips, held_out, self._updates)
-        run.track(**self.trainer.tracked, updates=self._updates)
-        dataset: Any = self.trainer.dataset
+    def __init__(self, config: RecipeConfig, setup: recipe.Setup, run: ds.Run) -> None:
+        self._run, self._updates, self._config = run, setup.updates, config
+        self.trainer = trainer = recipe.named(config.recipe).trainer(config, setup)
+        if config.init and not run.resumed:
+            found = opening.opened(Path(config.init), wanted=config.recipe)
+            setup.tell(f"Starting from the weights of step {found.checkpoint.step:,} in {config.init}.")
+            parts = {name: getattr(found, name) for name in ("weights", "conventions", "checkpoint")}
+            trainer.start_from(Init(**parts, skip=config.init_skip, tell=setup.tell))
+        run.track(**trainer.tracked, updates=self._updates)
+        dataset: Any = trainer.dataset
+        shuffled = {"batch_size": config.batch_size, "shuffle": True, "drop_last": len(dataset) >= config.batch_size}
+        batching: dict[str, Any] = shuffled if trainer.batches is None else {"batch_sampler": trainer.batches}
         self.loader = DataLoader(
             dataset,
-            config.batch_size,
-            shuffle=True,
-            drop_last=len(dataset) >= config.batch_size,
+            **batching,
+            collate_fn=trainer.collate,
             num_workers=config.workers,
             persistent_workers=config.workers > 0,
-            pin_memory=device.type == "cuda",
+            pin_memory=self._updates.device.type == "cuda",
         )
 
     def step(self, batch: Any, step: int) -> None:
@@ -111,28 +128,33 @@ class _Learner:
             run.info(f"{report} The update was skipped.")
 
     def validate(self) -> None:
-        with self._run.evaluating():
-            self._run.log({"val": self.trainer.validate(self._run.step)})
+        run, figures = self._run, {}
+        with run.evaluating():
+            values = self.trainer.validate(run.step)
+            run.log({"val": values})
+            figures = {name: float(value) for name, value in values.items() if hasattr(value, "__float__")}
+        if run.step and run.every(self._config.validate_every) and (why := self.trainer.validated(figures, run.step)):
+            run.info(f"Stopping early at step {run.step:,}: {why}.")
+            run.stop()
 
 
-def _rehearse(
-    config: RecipeConfig, clips: Sequence[Clip], held_out: Sequence[Clip], device: torch.device, out: Path
-) -> None:
+def _rehearse(config: RecipeConfig, setup: recipe.Setup, out: Path) -> None:
     """Do all that the run will do, once, on a copy: a step of each phase, validation, media, save and reload.
 
     It happens on the run's own disk, and on a random stream of its own.
     """
-    stage = out / folder.REHEARSAL
+    stage, device = out / folder.REHEARSAL, setup.updates.device
+    setup = dataclasses.replace(setup, updates=Updates(device, setup.updates.dtype), tell=lambda text: None)
     folder.remove_rehearsal(out)
     try:
         with seeding.apart("rehearsal"), contextlib.redirect_stderr(io.StringIO()):
             with ds.Run(stage, config, seed=config.seed) as run:
-                learner = _Learner(config, clips, held_out, device, run)
+                learner = _Learner(config, setup, run)
                 for batch in run.steps(learner.loader, until=len(learner.trainer.phases)):
                     learner.step(batch, learner.trainer.phases[run.step - 1])
                 learner.validate()
             with ds.Run(stage, config, seed=config.seed) as run:
-                run.track(**learner.trainer.tracked, updates=learner._updates)
+                run.track(**learner.trainer.tracked, updates=setup.updates)
     except torch.OutOfMemoryError as error:
         raise ds.Error(
             f"{device} ran out of memory in the rehearsal. Lower batch_size (now {config.batch_size})."

@@ -27,7 +27,9 @@ class Updates:
         """For forward passes."""
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def apply(self, terms: Mapping[str, Tensor], optimizer: Optimizer, scheduler: LRScheduler, max_norm: float) -> bool:
+    def apply(
+        self, terms: Mapping[str, Tensor], optimizer: Optimizer, scheduler: LRScheduler | None, max_norm: float
+    ) -> bool:
         """Descend on the sum of the named loss terms, and return whether the weights were changed."""
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         optimizer.zero_grad()
@@ -35,7 +37,8 @@ class Updates:
         self._scaler.unscale_(optimizer)
         if torch.nn.utils.clip_grad_norm_(weights, max_norm).isfinite():
             self._scaler.step(optimizer)
-            scheduler.step()
+            if scheduler:
+                scheduler.step()
             return True
         broken = [f"loss/{name} is {term.item()}" for name, term in terms.items() if not term.isfinite()]
         # In float16 an overflow is how the scaler finds its scale, until there is none left to give up.

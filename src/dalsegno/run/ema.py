@@ -1,6 +1,7 @@
 """An exponential moving average of a module's weights."""
 
 import copy
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from dalsegno.errors import CheckpointError, ConfigError, listing
 from dalsegno.run import wrappers
 
 _UPDATES = "ema_updates"
+_LIVE: "weakref.WeakSet[EMA]" = weakref.WeakSet()
 
 
 class EMA:
@@ -52,6 +54,7 @@ class EMA:
             t.detach().to(torch.promote_types(t.dtype, torch.float32), copy=True) for t in _at(self._weights)
         ]
         self._copies = [tensor.detach().clone() for tensor in _at(self._copied)]
+        _LIVE.add(self)
 
     @torch.no_grad()
     def update(self) -> None:
@@ -112,6 +115,14 @@ class EMA:
             if id(tensor) in copies or id(tensor) in shadows:
                 tensor.copy_(state[name])
         self._updates = getattr(state, "_metadata", {}).get("", {}).get(_UPDATES, 0)
+
+
+def restart_unused(module: nn.Module) -> None:
+    """Let every average that covers part of `module`, and has had no update, begin from its weights as they are now."""
+    parts = set(module.modules())
+    for average in _LIVE:
+        if not average._updates and not parts.isdisjoint(average._module.modules()):
+            average._restart()
 
 
 def _at(slots: list[tuple[dict[str, Any], str]]) -> list[Tensor]:

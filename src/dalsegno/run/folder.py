@@ -18,6 +18,7 @@ from dalsegno.journal import console, starts
 
 CONFIG = "config.yaml"
 CORPUS = "corpus"
+FEATURES = "features"
 MEASURES = ".measures.json"
 REHEARSAL = ".rehearsal"
 _LOCK = ".lock"

@@ -1,41 +1,13 @@
 """`load`: the states in a checkpoint, outside any run."""
 
-from collections.abc import Collection
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from dalsegno.checkpoint import finding, tree
+from dalsegno.checkpoint.contents import Checkpoint
 from dalsegno.checkpoint.manifest import Manifest
-from dalsegno.config.values import Config, freeze
-from dalsegno.errors import CheckpointError, suggest
 from dalsegno.files import StrPath
 from dalsegno.run import resuming
-
-
-class NotTracked(CheckpointError, KeyError):
-    """A checkpoint has no such name."""
-
-    __str__ = Exception.__str__
-
-
-class Checkpoint(dict[str, Any]):
-    """Tracked names, each with what its `load_state_dict` takes, on the CPU.
-
-    Attributes:
-        step: The step after which it was saved.
-        config: The run's config then, read-only.
-        metrics: The numbers logged at that step.
-    """
-
-    step: int
-    config: Config
-    metrics: dict[str, float]
-
-    def __missing__(self, name: str) -> Any:
-        raise NotTracked(f"The checkpoint of step {self.step} has no {name!r}. {suggest(name, self)}")
-
-    def __repr__(self) -> str:
-        return f"<checkpoint of step {self.step}: {', '.join(self)}>"
 
 
 def load(path: StrPath, at: int | str = "latest") -> Checkpoint:
@@ -48,19 +20,22 @@ def load(path: StrPath, at: int | str = "latest") -> Checkpoint:
     Raises:
         CheckpointError: The request cannot be met.
     """
-    return load_some(Path(path), at)
+    return load_some(Path(path), at, lambda name, kind: True)
 
 
-def load_some(path: Path, at: int | str, names: Collection[str] | None = None) -> Checkpoint:
-    """As `load`, reading only `names` into memory."""
+def default_choice(path: Path) -> str:
+    """What `at` is for a command that was given none: `"best"` if there is one, else `"latest"`."""
+    return finding.default_choice(path)
+
+
+def load_some(path: Path, at: int | str, wanted: Callable[[str, str], bool]) -> Checkpoint:
+    """As `load`. Of our own checkpoints, only what is `wanted` by its name and kind is read into memory."""
 
     def read(folder: Path, manifest: Manifest) -> Checkpoint:
-        def wanted(name: str) -> bool:
-            return not name.startswith("_") and (names is None or name in names)
+        def is_read(name: str) -> bool:
+            return not name.startswith("_") and wanted(name, manifest.files[name].kind)
 
-        checkpoint = Checkpoint(resuming.states(folder, manifest, wanted, to_devices=False))
-        checkpoint.step, checkpoint.metrics = manifest.step, manifest.metrics
-        checkpoint.config = freeze(tree.decode(manifest.config, {}))
-        return checkpoint
+        states = resuming.states(folder, manifest, is_read, to_devices=False)
+        return Checkpoint(states, folder, manifest.step, tree.decode(manifest.config, {}), manifest.metrics)
 
     return finding.opened(path, at, read)

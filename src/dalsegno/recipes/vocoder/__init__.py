@@ -15,4 +15,5 @@ RECIPE = Recipe(
     needs_text=False,
     best="val/mel",
     weights="ema",
+    inherited=("mel", "segment", "generator", "discriminators"),
 )

@@ -10,6 +10,8 @@ from pydantic import Field
 from dalsegno.audio import Mel
 from dalsegno.config.values import merge
 from dalsegno.errors import suggest
+from dalsegno.recipes.adversarial import Discriminators
+from dalsegno.recipes.optimizing import AdversarialOptim
 from dalsegno.recipes.settings import Count, Fraction, Positive, RecipeConfig, Section, Weight
 
 
@@ -51,39 +53,6 @@ class HiFiGAN(Section):
         return self
 
 
-class Discriminators(Section):
-    """An empty list, or `scales: 0`, leaves one kind out."""
-
-    periods: list[Count]
-    period_channels: Annotated[list[Count], Field(min_length=1)]
-    fft_sizes: list[Annotated[int, Field(ge=16)]]
-    resolution_channels: Count
-    scales: Annotated[int, Field(ge=0)]
-    scale_channels: Annotated[int, Field(ge=16, multiple_of=16)]
-
-    @pydantic.model_validator(mode="after")
-    def _has_one(self) -> Self:
-        if not (self.periods or self.fft_sizes or self.scales):
-            raise ValueError("all kinds are left out. To train without them, set adversarial_after to at least steps")
-        return self
-
-
-class Optim(Section):
-    """AdamW. Each rate rises over `ramp` steps, and halves every `half_life` steps down to `floor` of itself.
-
-    None of this depends on `steps`, so a run that is extended equals one that was planned so.
-    """
-
-    lr: Positive
-    discriminator_lr: Positive
-    betas: tuple[Fraction, Fraction] = (0.8, 0.99)
-    weight_decay: Weight = 0.01
-    ramp: Count
-    half_life: Count
-    floor: Fraction = 0.05
-    max_norm: Positive
-
-
 class Loss(Section):
     """The weight of each term. `draft` counts only for a Fourier generator with projections."""
 
@@ -103,7 +72,7 @@ class VocoderConfig(RecipeConfig):
     ema_decay: Fraction
     generator: Annotated[Fourier | HiFiGAN, Field(discriminator="name")]
     discriminators: Discriminators
-    optim: Optim
+    optim: AdversarialOptim
     loss: Loss
 
     @pydantic.model_validator(mode="before")

@@ -21,6 +21,7 @@ from dalsegno.recipes import outputs
 from dalsegno.recipes.scores import Mean, stoi
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
+from dalsegno.run.warm import warm_start
 
 _EVALUATED_SECONDS = 60
 
@@ -36,12 +37,20 @@ def mel_of(transform: audio.MelTransform, wave: Tensor) -> Tensor:
 class Vocoder:
     """A generator with its mel definition."""
 
-    def __init__(self, config: VocoderConfig, weights: Mapping[str, Any], device: torch.device) -> None:
+    def __init__(
+        self, config: VocoderConfig, weights: Mapping[str, Any], conventions: Mapping[str, Any], device: torch.device
+    ) -> None:
         self.mel = config.mel
         self._to_mel = audio.MelTransform(config.mel)
         self._generator = model.build_generator(config)
-        self._generator.load_state_dict(weights)
+        warm_start(self._generator, weights)
         self._generator.to(device).eval()
+
+    def synthesise(self, log_mel: Tensor) -> Tensor:
+        """The wave for a log-mel `[n_mels, frames]` of the definition `mel`, on the CPU, in bounded memory."""
+        if log_mel.ndim != 2 or len(log_mel) != self.mel.n_mels or not log_mel.numel():
+            raise DataError(f"This vocoder takes a log-mel of [{self.mel.n_mels}, frames], not {list(log_mel.shape)}.")
+        return model.synthesise(self._generator, log_mel.float())
 
     def generate(self, source: str, out: Path) -> list[Path]:
         """Resynthesise a recording, voice a `.npy` log-mel, or do so for each file in a folder."""

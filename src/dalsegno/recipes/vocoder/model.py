@@ -1,10 +1,9 @@
-"""Building the networks that a config names, and running a generator over any length."""
+"""Building the generator that a config names, and running it over any length."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from dalsegno.nn.discriminators import MultiPeriod, MultiResolution, MultiScale
-from dalsegno.recipes.vocoder.config import Discriminators, Fourier, VocoderConfig
+from dalsegno.recipes.vocoder.config import Fourier, VocoderConfig
 from dalsegno.recipes.vocoder.fourier import FourierGenerator
 from dalsegno.recipes.vocoder.hifigan import HiFiGANGenerator
 
@@ -17,17 +16,6 @@ def build_generator(config: VocoderConfig) -> Generator:
     if isinstance(config.generator, Fourier):
         return FourierGenerator(config.mel, **shape)
     return HiFiGANGenerator(config.mel.n_mels, **shape)
-
-
-def build_discriminators(config: Discriminators) -> nn.ModuleDict:
-    """All three kinds. One that is left out has no members."""
-    return nn.ModuleDict(
-        {
-            "mpd": MultiPeriod(config.periods, config.period_channels),
-            "mrd": MultiResolution(config.fft_sizes, config.resolution_channels),
-            "msd": MultiScale(config.scales, config.scale_channels),
-        }
-    )
 
 
 @torch.no_grad()

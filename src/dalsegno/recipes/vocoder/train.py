@@ -1,13 +1,11 @@
 """One step of the vocoder's training, and its validation."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
-from torch.optim.lr_scheduler import LambdaLR
 
 import dalsegno as ds
 from dalsegno.audio import MelTransform
@@ -15,10 +13,12 @@ from dalsegno.audio.mel import log_factor
 from dalsegno.data.clips import Clip
 from dalsegno.data.segments import Segments
 from dalsegno.nn import losses
-from dalsegno.nn.discriminators import Activations
-from dalsegno.recipes.updates import Updates
+from dalsegno.recipes.adversarial import Judges
+from dalsegno.recipes.optimizing import adamw
+from dalsegno.recipes.recipe import Setup, Trainer
+from dalsegno.recipes.starting import Init
 from dalsegno.recipes.vocoder import model
-from dalsegno.recipes.vocoder.config import Optim, VocoderConfig
+from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.fourier import FourierGenerator
 from dalsegno.recipes.vocoder.generate import mel_of
 
@@ -27,15 +27,15 @@ _VALIDATED_SECONDS = 10
 _SAMPLES = 3
 
 
-class VocoderTrainer:
+class VocoderTrainer(Trainer):
     """A generator against its discriminators."""
 
-    def __init__(
-        self, config: VocoderConfig, clips: Sequence[Clip], held_out: Sequence[Clip], updates: Updates
-    ) -> None:
-        self.config, self.updates = config, updates
-        rate, device = config.mel.sample_rate, updates.device
-        self.dataset = Segments(clips, sample_rate=rate, length=config.segment)
+    dataset: Segments
+
+    def __init__(self, config: VocoderConfig, setup: Setup) -> None:
+        self.config, self.updates, held_out = config, setup.updates, setup.held_out
+        rate, device = config.mel.sample_rate, setup.updates.device
+        self.dataset = Segments(setup.clips, sample_rate=rate, length=config.segment)
         self.phases = [1, config.adversarial_after + 1] if config.adversarial_after else [1]
         spread = held_out[:: -(-len(held_out) // _VALIDATED_CLIPS)]
         self.held_out = [
@@ -48,15 +48,19 @@ class VocoderTrainer:
         whole_band = dataclasses.replace(config.mel, f_min=0, f_max=None, power=1, log="ln", floor=1e-5, epsilon=1e-9)
         self.to_loss_mel = MelTransform(dataclasses.replace(whole_band, norm="slaney")).to(device)
         self.generator = model.build_generator(config).to(device)
-        self.discriminators = model.build_discriminators(config.discriminators).to(device)
+        self.discriminators = Judges(config.discriminators).to(device)
         self.ema = ds.EMA(self.generator, config.ema_decay, warmup=True)
-        self.opt_g, self.sched_g = _optimizer(self.generator, config.optim.lr, config.optim)
-        self.opt_d, self.sched_d = _optimizer(self.discriminators, config.optim.discriminator_lr, config.optim)
+        self.opt_g, self.sched_g = adamw(self.generator.parameters(), config.optim.lr, config.optim)
+        self.opt_d, self.sched_d = adamw(self.discriminators.parameters(), config.optim.discriminator_lr, config.optim)
         names = ("generator", "discriminators", "ema", "opt_g", "opt_d", "sched_g", "sched_d")
         self.tracked = {name: getattr(self, name) for name in names}
 
     def clip(self, index: int) -> Clip:
         return self.dataset.clip(index)
+
+    def start_from(self, init: Init) -> None:
+        init.load("generator", self.generator, init.weights)
+        self.discriminators.start_from(init)
 
     def step(self, batch: Tensor, step: int) -> dict[str, Any]:
         config, updates = self.config, self.updates
@@ -73,15 +77,12 @@ class VocoderTrainer:
         if config.loss.spectral:
             terms["spectral"] = losses.spectral_loss(fake, real, (config.mel.n_fft // 2, config.mel.n_fft))
 
-        critique = {}
+        critique: dict[str, Tensor] = {}
         if step > config.adversarial_after:
-            critique["discriminator"] = losses.discriminator_loss(self._judge(real), self._judge(fake.detach()))
-            updates.apply(critique, self.opt_d, self.sched_d, config.optim.max_norm)
-            with torch.no_grad():
-                on_real = self._judge(real)
-            on_fake = self._judge(fake)
-            terms["adversarial"] = losses.adversarial_loss(on_fake)
-            terms["feature"] = losses.feature_loss(on_real, on_fake)
+            against, critique = self.discriminators.contest(
+                real, fake, updates, self.opt_d, self.sched_d, config.optim.max_norm
+            )
+            terms |= against
 
         rate = self.opt_g.param_groups[0]["lr"]
         weighted = {name: getattr(config.loss, name) * term for name, term in terms.items()}
@@ -104,15 +105,3 @@ class VocoderTrainer:
                     if step == 0:
                         values[f"target_{number}"] = ds.Audio(real, mel.sample_rate)
         return {"mel": torch.cat(errors).mean(), **values}
-
-    def _judge(self, wave: Tensor) -> Activations:
-        with self.updates.autocast():
-            return [member for kind in self.discriminators.values() for member in kind(wave)]
-
-
-def _optimizer(module: nn.Module, lr: float, config: Optim) -> tuple[torch.optim.AdamW, LambdaLR]:
-    def share(updates: int) -> float:
-        return min((updates + 1) / config.ramp, 1) * max(0.5 ** (updates / config.half_life), config.floor)
-
-    optimizer = torch.optim.AdamW(module.parameters(), lr, config.betas, weight_decay=config.weight_decay, fused=True)
-    return optimizer, LambdaLR(optimizer, share)

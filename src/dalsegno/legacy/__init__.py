@@ -1,0 +1,1 @@
+"""Other projects' checkpoints: finding them, opening them without their code, and their names for weights."""

@@ -1,0 +1,115 @@
+"""Another model's names for its weights, translated to those of the module that takes them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dalsegno.errors import CheckpointError, ConfigError, suggest
+
+_WRAPPERS = ("module", "_orig_mod")
+_ANY_WRAPPERS = r"(?:(?:module|_orig_mod)\.)*?"
+# The tensors that stand for a weight `{1}` of the module `{0}`, in the old spelling and the new.
+_WEIGHT_NORM = (("{0}{1}_g", "{0}{1}_v"), ("{0}parametrizations.{1}.original0", "{0}parametrizations.{1}.original1"))
+_SPECTRAL_NORM = (
+    ("{0}{1}_orig", "{0}{1}_u", "{0}{1}_v"),
+    ("{0}parametrizations.{1}.original", "{0}parametrizations.{1}.0._u", "{0}parametrizations.{1}.0._v"),
+)
+_NORMED = re.compile(r"(.*\.|)parametrizations\.([^.]+)\.original0?|(.*\.|)([^.]+)_(?:g|orig)")
+
+
+class Offered(NamedTuple):
+    """A stored value, and the name that it was stored under."""
+
+    value: Any
+    source: str
+
+
+def translated(state: Mapping[str, Any], own: Mapping[str, Any], rename: Mapping[str, str]) -> dict[str, Offered]:
+    """All of `state`, under the names of `own` wherever it has a place there."""
+    prefixes = {".".join(parts[:n]) for parts in (name.split(".") for name in own) for n in range(1, len(parts) + 1)}
+    names = {source: tuple(name.split(".")) for source, name in _renamed(state, rename).items()}
+    offered: dict[str, Offered] = {}
+    for source, name in _unwrapped(names, (), prefixes):
+        if offered.setdefault(name, Offered(state[source], source)).source != source:
+            raise CheckpointError(f"Both {offered[name].source} and {source} would become {name}. Rename one of them.")
+    for place in dict.fromkeys(filter(None, map(_normed, [*own, *offered]))):
+        _respell(offered, own, *place)
+    return offered
+
+
+def without_wrappers(state: Mapping[str, Any]) -> dict[str, str]:
+    """Each name without what is certainly a wrapper: `_orig_mod`, and a `module` that is its parent's only child."""
+    return dict(_unwrapped({name: tuple(name.split(".")) for name in state}, (), None))
+
+
+def _renamed(state: Mapping[str, Any], rename: Mapping[str, str]) -> dict[str, str]:
+    """The longest prefix wins, and wrappers around or within it do not hide it."""
+    names: dict[str, str] = {}
+    for old in sorted(rename, key=len, reverse=True):
+        parts = [rf"{re.escape(part)}(?:\.|$)" for part in old.split(".") if part]
+        pattern, new = re.compile(f"({_ANY_WRAPPERS}){_ANY_WRAPPERS.join(parts)}(.*)"), rename[old].strip(".")
+        if not (matches := [match for name in state if (match := pattern.fullmatch(name))]):
+            known = {name.partition(".")[0] for name in without_wrappers(state).values()}
+            raise ConfigError(f"rename= has '{old}', but no name in the state starts so. {suggest(old, sorted(known))}")
+        for match in matches:
+            names.setdefault(match[0], match[1] + ".".join(filter(None, (new, match[2]))))
+    return {name: names.get(name, name) for name in state}
+
+
+def _unwrapped(
+    names: Mapping[str, tuple[str, ...]], place: tuple[str, ...], prefixes: set[str] | None
+) -> Iterator[tuple[str, str]]:
+    """`names` has what is left of each name below `place`, and `prefixes` the places that the module has."""
+    children: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for source, parts in names.items():
+        if not parts or len(parts) + len(place) > 100:
+            yield source, ".".join(place + parts)
+        else:
+            children[parts[0]][source] = parts[1:]
+    for child, below in children.items():
+        if child not in _WRAPPERS or not all(below.values()):
+            places = [(*place, child)]
+        elif prefixes is None:
+            places = [place if len(children) == 1 else (*place, child)]
+        elif ".".join((*place, child)) not in prefixes:
+            places = [place]
+        else:  # The module has a real child of this name. A wrapper would be an only child.
+            places = [(*place, child), *[place] * (len(children) == 1)]
+        readings = [list(_unwrapped(below, each, prefixes)) for each in places]
+        yield from max(readings, key=lambda pairs: sum(name in (prefixes or ()) for _, name in pairs))
+
+
+def _normed(name: str) -> tuple[str, str] | None:
+    match = _NORMED.fullmatch(name)
+    return match and ((match[1], match[2]) if match[2] else (match[3], match[4]))
+
+
+def _respell(offered: dict[str, Offered], own: Mapping[str, Any], owner: str, weight: str) -> None:
+    """Bring one weight to the form that the module has: either spelling of a norm, or none."""
+
+    def form(names: Mapping[str, Any]) -> list[str]:
+        forms = ([part.format(owner, weight) for part in each] for each in (*_SPECTRAL_NORM, *_WEIGHT_NORM, ["{0}{1}"]))
+        return next((parts for parts in forms if all(part in names for part in parts)), [])
+
+    stored, wanted = form(offered), form(own)
+    if not stored or not wanted or stored == wanted or (len(stored) == 3) != (len(wanted) == 3):
+        return
+    parts = [offered.pop(name) for name in stored]
+    if len(wanted) < len(stored):
+        length, direction = (part.value.float() for part in parts)
+        parts = [Offered(direction * (length / _norm(direction, length)), parts[1].source)]
+    elif len(wanted) > len(stored):
+        parts = [Offered(_norm(parts[0].value.float(), own[wanted[0]]), parts[0].source), parts[0]]
+    offered.update(zip(wanted, parts, strict=True))
+
+
+def _norm(weight: Tensor, like: Tensor) -> Tensor:
+    """Over the axes that weight norm's length `like` does not have."""
+    if not like.ndim:
+        return torch.linalg.vector_norm(weight)  # type: ignore[no-any-return]
+    axes = [axis for axis, size in enumerate(like.shape[: weight.ndim]) if size == 1]
+    return torch.linalg.vector_norm(weight, dim=axes, keepdim=True) if axes else weight.abs()
