@@ -25,15 +25,19 @@ __all__ = [
     "WandB",
     "highest",
     "history",
+    "import_object",
     "load",
     "load_config",
     "lowest",
+    "save_config",
     "warm_start",
 ]
 
 if TYPE_CHECKING:
     from dalsegno.checkpoint.retention import Keep, highest, lowest
+    from dalsegno.config.importing import import_object
     from dalsegno.config.loading import load_config
+    from dalsegno.config.saving import save_config
     from dalsegno.journal.media import Alignment, Audio, Image, Spectrogram
     from dalsegno.journal.metrics import history
     from dalsegno.journal.wandb import WandB
@@ -59,6 +63,9 @@ else:
         "load": "run.loading",
         "load_config": "config.loading",
         "lowest": "checkpoint.retention",
+        "import_object": "config.importing",
+        "save_config": "config.saving",
+        "ops": "ops",
         "recipes": "recipes",
         "warm_start": "run.warm",
     }

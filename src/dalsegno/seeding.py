@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from dalsegno.errors import whole_number
+
 
 def derive(*place: object) -> tuple[int, ...]:
     """Four unrelated 32-bit seeds. Stored runs continue on these streams, so the recipe must never change."""
@@ -28,6 +30,15 @@ def reseed(*place: object, devices: bool = True) -> None:
         torch.cuda.manual_seed_all(for_device)  # Takes effect when CUDA starts.
     elif devices and torch.backends.mps.is_available():
         torch.mps.manual_seed(for_device)
+
+
+def seed_everything(seed: int | None) -> None:
+    """Seed `random`, NumPy and torch on every device with `seed` itself; `None` does nothing. A `Run` needs no call."""
+    if seed is not None:
+        seed = whole_number(seed, "seed", least=0)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.manual_seed(seed % 2**64)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Float samples to audio files and bytes. No torch."""
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -31,17 +32,22 @@ def written_as(path: Path) -> tuple[str, str]:
 
 def write(path: Path, samples: Samples, sample_rate: int) -> None:
     """Write `[frames]` or `[frames, channels]` whole or not at all, saturating."""
+    write_blocks(path, [samples], sample_rate, 1 if samples.ndim == 1 else samples.shape[1])
+
+
+def write_blocks(path: Path, blocks: Iterable[Samples], sample_rate: int, channels: int = 1) -> None:
+    """As `write`, for a wave that comes in parts."""
     kind, subtype = written_as(path)
-    data = _to_pcm16(samples) if subtype == "PCM_16" else samples.clip(-1, 1)
-    channels = 1 if data.ndim == 1 else data.shape[1]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with (
             files.replacing(path, durable=False) as draft,
             soundfile.SoundFile(native(draft), "w", sample_rate, channels, subtype, format=kind) as file,
         ):
-            for start in range(0, len(data), BLOCK):  # The Vorbis encoder overflows its stack on long blocks.
-                file.write(data[start : start + BLOCK])
+            for block in blocks:
+                data = _to_pcm16(block) if subtype == "PCM_16" else block.clip(-1, 1)
+                for start in range(0, len(data), BLOCK):  # The Vorbis encoder overflows its stack on long blocks.
+                    file.write(data[start : start + BLOCK])
     except (OSError, soundfile.SoundFileError) as cause:
         raise DataError(f"{path} cannot be written: {cause}. Check the folder and the free space.") from cause
 

@@ -1,48 +1,82 @@
 """`load_config`: files, then overrides, then the schema."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from dalsegno.config import overrides as overriding
-from dalsegno.config import sources
-from dalsegno.config.values import Config, Keys, freeze
+from dalsegno.config import reshaping, sources
+from dalsegno.config.values import Config, Keys, Layer, freeze
+from dalsegno.errors import ConfigError
 from dalsegno.files import StrPath
 
 T = TypeVar("T")
 
+_CHECKPOINT = re.compile(r".*\.(pth?|ckpt|pkg|tar|bin|safetensors)|(g|do)_\d+")
+
 
 @overload
-def load_config(path: StrPath, overrides: Iterable[str] = (), *, schema: None = None) -> Config: ...
+def load_config(
+    path: StrPath, overrides: Iterable[str] = (), *, schema: None = None, lowercase: bool = False, flatten: bool = False
+) -> Config: ...
 @overload
-def load_config(path: StrPath, overrides: Iterable[str] = (), *, schema: type[T]) -> T: ...
-def load_config(path: StrPath, overrides: Iterable[str] = (), *, schema: type[Any] | None = None) -> Any:
+def load_config(
+    path: StrPath, overrides: Iterable[str] = (), *, schema: type[T], lowercase: bool = False, flatten: bool = False
+) -> T: ...
+def load_config(
+    path: StrPath,
+    overrides: Iterable[str] = (),
+    *,
+    schema: type[Any] | None = None,
+    lowercase: bool = False,
+    flatten: bool = False,
+) -> Any:
     """Read a YAML or JSON5 file, merged over the files that its `base_config` names. No code in it runs.
 
     Args:
+        path: The file; or a run's folder or a checkpoint, for the config that was saved beside it.
         overrides: `"optim.lr=1e-4"` and the like. Each takes the type of the value that it replaces, and
             a literal key with dots is matched first. `"+key=value"` adds a key.
         schema: A dataclass or pydantic model to check against and to return an instance of. Without
             one, the result is a read-only mapping with attribute access.
+        lowercase: Lower all keys, in each file before they are merged. Two that would collide are an error.
+        flatten: Put the keys of all sections side by side, before the overrides. A later section wins.
 
     Raises:
         ConfigError: With the file, the line or key, and the remedy.
     """
-    return resolve(sources.read(Path(path)), overrides, schema, str(path))
+    return resolve(read(Path(path), lowercase=lowercase, flatten=flatten), overrides, schema, str(path))
 
 
-def resolve(layer: sources.Layer, overrides: Iterable[str], schema: type[Any] | None, source: str) -> Any:
-    """Apply overrides and a schema to merged data. `source` is blamed where no single key is."""
+def read(path: Path, *, lowercase: bool, flatten: bool) -> Layer:
+    """The config that `path` is, or has beside it."""
+    if path.is_dir() or (_CHECKPOINT.fullmatch(path.name.lower()) and path.exists()):
+        if not (found := sources.beside(path)):
+            raise ConfigError(f"{path} has no config.yaml, config.json or args.json with it. Name the config's file.")
+        path = found
+    layer = sources.read(path, lowercase=lowercase)
+    return reshaping.flattened(layer) if flatten else layer
+
+
+def overridden(layer: Layer, overrides: Iterable[str], *, has_schema: bool) -> tuple[Layer, dict[Keys, str]]:
+    """The data with its overrides, and the text that each was typed as."""
     values, origins = layer.values, dict(layer.origins)
     typed: dict[Keys, str] = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
-        values, keys, typed_value = overriding.apply(values, override, has_schema=schema is not None)
+        values, keys, typed_value = overriding.apply(values, override, has_schema=has_schema)
         typed[keys] = typed_value
         origins = {place: origin for place, origin in origins.items() if place[: len(keys)] != keys}
         for length in range(1, len(keys) + 1):
             origins.setdefault(keys[:length], f"Override '{override}'")
+    return Layer(values, origins), typed
+
+
+def resolve(layer: Layer, overrides: Iterable[str], schema: type[Any] | None, source: str) -> Any:
+    """Apply overrides and a schema to merged data. `source` is blamed where no single key is."""
+    layer, typed = overridden(layer, overrides, has_schema=schema is not None)
     if schema is None:
-        return freeze(values)
+        return freeze(layer.values)
     from dalsegno.config.schema import validate
 
-    return validate(schema, sources.Layer(values, origins), typed, source)
+    return validate(schema, layer, typed, source)

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import pydantic
 
 from dalsegno.config.overrides import replaced
-from dalsegno.config.sources import Layer
-from dalsegno.config.values import Keys, dotted, fields_of, merge, to_plain
+from dalsegno.config.values import Keys, Layer, dotted, fields_of, merge, to_plain
 from dalsegno.errors import ConfigError, listing, suggest
 
 T = TypeVar("T")

@@ -1,35 +1,44 @@
 """Config files and the files that they inherit from."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dalsegno import files
-from dalsegno.config import yamltext
-from dalsegno.config.values import MAX_DEPTH, Keys, merge
+from dalsegno.config import reshaping, yamltext
+from dalsegno.config.values import MAX_DEPTH, Keys, Layer
 from dalsegno.errors import ConfigError
 
 MAX_BYTES = 2**20
 MAX_FILES = 64
-_INHERITS = ("base_config", "$include")
+_SAVED_AS = ("config.yaml", "args.json", "config.json", "config.yml", "configs/config.yaml", "hparams.yaml")
+_HOLDS_CHECKPOINTS = re.compile(r"checkpoint|ckpt|step-\d")
+_MERGED = "args.json"  # Amphion saves a run's merged config under this name, with its base_config still in it.
+INHERITS = ("base_config", "$include")
 _SELF_CONTAINED = "# dalsegno: self-contained; base_config and $include below are ordinary keys\n"
 
 
-class Layer(NamedTuple):
-    """Plain data, and where each key was set."""
-
-    values: dict[Any, Any]
-    origins: dict[Keys, str]
-
-    def under(self, other: "Layer") -> "Layer":
-        """This layer with `other` merged over it."""
-        return Layer(merge(self.values, other.values), self.origins | other.origins)
+def read(path: Path, *, lowercase: bool = False) -> Layer:
+    """A file merged over all that it inherits. `lowercase` lowers each file's keys before they are merged."""
+    return _read(path, [], {}, lowercase)
 
 
-def read(path: Path) -> Layer:
-    """A file merged over all that it inherits."""
-    return _read(path, [], {})
+def is_json(path: Path) -> bool:
+    """Any other name is read as YAML."""
+    return path.suffix.lower() in (".json", ".json5", ".jsonc")
+
+
+def beside(path: Path) -> Path | None:
+    """The config of a run's folder or a checkpoint: in it or beside it, or above folders of checkpoints."""
+    path = path.absolute()
+    for folder in ([path] * path.is_dir() + list(path.parents))[:5]:
+        if found := next((folder / name for name in _SAVED_AS if (folder / name).is_file()), None):
+            return found
+        if not _HOLDS_CHECKPOINTS.search(folder.name.lower()):
+            break
+    return None
 
 
 def read_own(path: Path) -> dict[Any, Any]:
@@ -39,11 +48,15 @@ def read_own(path: Path) -> dict[Any, Any]:
 
 def write(path: Path, plain: Mapping[Any, Any]) -> None:
     """Save a resolved config as YAML that loads back the same, with no other file."""
-    header = _SELF_CONTAINED if any(key in plain for key in _INHERITS) else ""
-    files.write_text(path, header + yamltext.dump(plain))
+    files.write_text(path, yaml_text(plain))
 
 
-def _read(path: Path, chain: list[Path], done: dict[Path, Layer]) -> Layer:
+def yaml_text(plain: Mapping[Any, Any]) -> str:
+    """What `write` saves."""
+    return _SELF_CONTAINED * any(key in plain for key in INHERITS) + yamltext.dump(plain)
+
+
+def _read(path: Path, chain: list[Path], done: dict[Path, Layer], lowercase: bool) -> Layer:
     real = path.resolve()
     if real in chain:
         cycle = " -> ".join(map(str, [*chain[chain.index(real) :], real]))
@@ -53,11 +66,12 @@ def _read(path: Path, chain: list[Path], done: dict[Path, Layer]) -> Layer:
             raise ConfigError(f"{chain[0]} inherits from over {MAX_FILES} files, which is the limit. Merge some.")
         text = files.read_text(path, max_bytes=MAX_BYTES, error=ConfigError)
         own, layer = _parse(path, text), Layer({}, {})
-        for key in () if text.startswith(_SELF_CONTAINED) else _INHERITS:
+        own = reshaping.lowered(own) if lowercase else own
+        for key in () if text.startswith(_SELF_CONTAINED) else INHERITS:
             named = own.values.pop(key, None) or []
-            for name in named if isinstance(named, list) else [named]:
+            for name in () if path.name == _MERGED else named if isinstance(named, list) else [named]:
                 base = _find(name, real, f"{own.origins[key,]}: {key}")
-                layer = layer.under(_read(base, [*chain, real], done))
+                layer = layer.under(_read(base, [*chain, real], done, lowercase))
         done[real] = layer.under(own)
     return done[real]
 
@@ -78,7 +92,7 @@ def _find(name: Any, child: Path, place: str) -> Path:
 
 def _parse(path: Path, text: str) -> Layer:
     lines: dict[Keys, int] = {}
-    if path.suffix.lower() in (".json", ".json5", ".jsonc"):
+    if is_json(path):
         values = _parse_json5(path, text)
     else:
         values, lines = yamltext.parse(text, str(path))

@@ -125,6 +125,17 @@ def merge(base: Mapping[Any, Any], new: Mapping[Any, Any]) -> dict[Any, Any]:
     return merged
 
 
+class Layer(NamedTuple):
+    """Plain data, and where each key was set."""
+
+    values: dict[Any, Any]
+    origins: dict[Keys, str]
+
+    def under(self, other: "Layer") -> "Layer":
+        """This layer with `other` merged over it."""
+        return Layer(merge(self.values, other.values), self.origins | other.origins)
+
+
 class Change(NamedTuple):
     """One dotted key whose value differs."""
 

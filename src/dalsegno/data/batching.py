@@ -1,9 +1,8 @@
 """Batches of clips of unequal length: choosing them, and padding them."""
 
-import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import Sampler, default_collate
 
 from dalsegno.errors import DataError
+from dalsegno.ops.sequences import Padded, pad
 
 _BUCKET_RATIO = 1.15  # The longest clip of a bucket over its shortest. Padding is about half of the excess.
 
@@ -53,13 +53,6 @@ class BucketSampler(Sampler[list[int]]):
         return (batches[number].tolist() for number in arranged(len(batches)).tolist())
 
 
-class Padded(NamedTuple):
-    """A batch of sequences, and the int64 length of each."""
-
-    values: Tensor
-    lengths: Tensor
-
-
 class PadCollate:
     """A `collate_fn` that turns each tensor or array with an axis into `(values, lengths)`.
 
@@ -98,25 +91,11 @@ class PadCollate:
         return default_collate(list(items)) if is_number else list(items)
 
     def _pad(self, items: Sequence[Any], value: float, keys: tuple[Any, ...]) -> Padded:
-        tensors = [item if isinstance(item, Tensor) else torch.from_numpy(np.array(item)) for item in items]
-        axis = self._axis % tensors[0].ndim
-        if len({(*each.shape[:axis], each.ndim, *each.shape[axis + 1 :]) for each in tensors}) > 1:
-            shapes = sorted({tuple(each.shape) for each in tensors})
-            raise DataError(
-                f"Items{''.join(f'[{key!r}]' for key in keys[:1])} differ in more than axis {self._axis}: "
-                f"{shapes[:4]}. Give PadCollate the time axis, and all clips the same channels or bands."
-            )
-        lengths = [each.shape[axis] for each in tensors]
-        shape = [*tensors[0].shape[:axis], max(lengths), *tensors[0].shape[axis + 1 :]]
-        dtype = functools.reduce(torch.promote_types, {each.dtype for each in tensors})
-        if not (dtype.is_floating_point or dtype.is_complex) and value % 1:
-            raise DataError(
-                f"{dtype} cannot be padded with {value}. Give a value for each key, as in {{'mel': {value}}}."
-            )
-        values = tensors[0].new_full((len(tensors), *shape), value, dtype=dtype)
-        for row, each in enumerate(tensors):
-            values[row].narrow(axis, 0, lengths[row]).copy_(each)
-        return Padded(values, torch.tensor(lengths, device=values.device))
+        try:
+            return pad(items, value, axis=self._axis)
+        except DataError as error:
+            key = "".join(f"[{key!r}]" for key in keys[:1])
+            raise DataError(f"Items{key}: {error} PadCollate takes axis=, and a value for each key.") from None
 
 
 def _places(item: Any) -> Iterator[Any]:

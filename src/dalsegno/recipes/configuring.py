@@ -7,8 +7,7 @@ from typing import Any
 
 from dalsegno.config import sources
 from dalsegno.config.loading import resolve
-from dalsegno.config.sources import Layer
-from dalsegno.config.values import to_plain
+from dalsegno.config.values import Layer, to_plain
 from dalsegno.errors import CheckpointError, ConfigError, suggest
 from dalsegno.recipes import opening, recipe
 from dalsegno.recipes.settings import PRESETS, RecipeConfig

@@ -1,24 +1,16 @@
 """Choosing a device and a precision."""
 
-import re
-
 import torch
 
-from dalsegno.errors import ConfigError
+from dalsegno import ops
 
 
 def choose(name: str) -> torch.device:
-    """`auto` is CUDA, else MPS, else the CPU. A device that is named must exist."""
-    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    present += ["mps"] * torch.backends.mps.is_available()
-    wanted = re.sub(r"^cuda$", "cuda:0", name.lower())
-    if wanted == "auto":
-        wanted = present[min(1, len(present) - 1)]
-    if wanted not in present:
-        raise ConfigError(f"There is no device '{name}' here. Set device to one of: auto, {', '.join(present)}.")
-    if wanted.startswith("cuda"):
-        torch.cuda.set_device(wanted)
-    return torch.device(wanted)
+    """A device that is named must exist. A GPU becomes the current one."""
+    device = ops.choose_device(name, fallback=False)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
 
 
 def dtype_for(precision: str, device: torch.device) -> torch.dtype:

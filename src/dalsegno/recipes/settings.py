@@ -1,10 +1,12 @@
 """The config keys that every recipe has."""
 
+import dataclasses
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
 
+from dalsegno.audio import Mel
 from dalsegno.errors import ConfigError
 from dalsegno.run.run import save_interval
 
@@ -26,6 +28,15 @@ FREE = (
     "keep",
     "media_budget",
 )
+
+
+def mel_fields(given: Any, default: str) -> Any:
+    """A config's `mel`, which may be a name or have one, with every field filled in."""
+    given = {"name": given} if isinstance(given, str) else given
+    if not isinstance(given, dict):
+        return given
+    named = dataclasses.asdict(Mel.named(str(given.get("name", default))))
+    return named | {key: value for key, value in given.items() if key != "name"}
 
 
 class Section(pydantic.BaseModel):

@@ -1,6 +1,5 @@
 """The vocoder's config: its keys, its presets, and the fields that must agree."""
 
-import dataclasses
 import math
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +11,7 @@ from dalsegno.config.values import merge
 from dalsegno.errors import suggest
 from dalsegno.recipes.adversarial import Discriminators
 from dalsegno.recipes.optimizing import AdversarialOptim
-from dalsegno.recipes.settings import Count, Fraction, Positive, RecipeConfig, Section, Weight
+from dalsegno.recipes.settings import Count, Fraction, Positive, RecipeConfig, Section, Weight, mel_fields
 
 
 class Fourier(Section):
@@ -79,12 +78,11 @@ class VocoderConfig(RecipeConfig):
     @classmethod
     def _over_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Fill in what the preset, the named mel definition and the named generator imply."""
-        given = given | {key: {"name": given[key]} for key in ("mel", "generator") if isinstance(given.get(key), str)}
+        given = given | {"mel": mel_fields(given.get("mel", {}), "hifigan")}
+        if isinstance(given.get("generator"), str):
+            given["generator"] = {"name": given["generator"]}
         size = given.get("preset")
         preset = _PRESETS[size if isinstance(size, str) and size in _PRESETS else "small"]
-        if isinstance(mel := given.get("mel", {}), dict):
-            named = dataclasses.asdict(Mel.named(str(mel.get("name", "hifigan"))))
-            given["mel"] = named | {key: value for key, value in mel.items() if key != "name"}
         generator = given.get("generator")
         name = str(generator.get("name", "fourier")) if isinstance(generator, dict) else "fourier"
         if name in _HIFIGANS:

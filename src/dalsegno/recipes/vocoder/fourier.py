@@ -4,28 +4,11 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from dalsegno.audio import Mel, MelTransform, stft
 from dalsegno.audio.inversion import MelInverse, consistent
 from dalsegno.audio.mel import left_padding, log_factor
-
-
-class _ConvNeXtBlock(nn.Module):
-    """On `[batch, frames, channels]`."""
-
-    def __init__(self, channels: int, hidden: int, scale: float) -> None:
-        super().__init__()
-        self.mix = nn.Conv1d(channels, channels, 7, padding=3, groups=channels)
-        self.norm = nn.LayerNorm(channels)
-        self.expand = nn.Linear(channels, hidden)
-        self.project = nn.Linear(hidden, channels)
-        self.scale = nn.Parameter(torch.full((channels,), scale))
-
-    def forward(self, x: Tensor) -> Tensor:
-        mixed = self.norm(self.mix(x.transpose(1, 2)).transpose(1, 2))
-        update: Tensor = self.project(functional.gelu(self.expand(mixed)))
-        return x + self.scale * update
+from dalsegno.nn.blocks import ConvNeXtBlock
 
 
 class FourierGenerator(nn.Module):
@@ -44,7 +27,7 @@ class FourierGenerator(nn.Module):
         self.context = 3 * (layers + 1) + (projections + 1) * math.ceil(mel.n_fft / mel.hop_length)
         self.prior = MelInverse(mel)
         self.embed = nn.Conv1d(mel.n_mels, channels, 7, padding=3)
-        self.blocks = nn.Sequential(*(_ConvNeXtBlock(channels, hidden, 1 / layers) for _ in range(layers)))
+        self.blocks = nn.Sequential(*(ConvNeXtBlock(channels, hidden, 1 / layers) for _ in range(layers)))
         self.norm = nn.LayerNorm(channels)
         self.gain = nn.Linear(channels, mel.n_fft // 2 + 1)
         self.phase = nn.Linear(channels, mel.n_fft // 2 + 1)

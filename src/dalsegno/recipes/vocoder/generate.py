@@ -1,9 +1,8 @@
 """Using a trained vocoder: on recordings, on stored spectrograms, and measuring it."""
 
-import dataclasses
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,12 @@ from dalsegno import audio
 from dalsegno.audio import decoding, encoding
 from dalsegno.audio.mel import log_factor
 from dalsegno.data.clips import Clip
-from dalsegno.errors import DataError, listing
-from dalsegno.recipes import outputs
+from dalsegno.errors import DataError
+from dalsegno.recipes import excerpts, outputs
 from dalsegno.recipes.scores import Mean, stoi
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.run.warm import warm_start
-
-_EVALUATED_SECONDS = 60
 
 
 def mel_of(transform: audio.MelTransform, wave: Tensor) -> Tensor:
@@ -54,29 +51,23 @@ class Vocoder:
 
     def generate(self, source: str, out: Path) -> list[Path]:
         """Resynthesise a recording, voice a `.npy` log-mel, or do so for each file in a folder."""
-        written, problems = [], []
-        for path, target in outputs.pairs(Path(source), out, {*decoding.SUFFIXES, ".npy"}, ".wav"):
+
+        def convert(path: Path, target: Path) -> None:
             encoding.written_as(target)
-            try:
-                if path.suffix.lower() == ".npy":
-                    wave = model.synthesise(self._generator, self._stored_mel(path))
-                else:
-                    real, _ = audio.load(path, self.mel.sample_rate)
-                    wave = model.synthesise(self._generator, mel_of(self._to_mel, real))[: len(real)]
-                audio.save(target, wave, self.mel.sample_rate)
-                written.append(target)
-            except DataError as error:
-                problems.append(str(error))
-        if problems:
-            done = [f"The other {len(written):,} files are in {out}."] if written else []
-            raise DataError("\n".join([listing(problems, limit=20, separator="\n"), *done]))
-        return written
+            if path.suffix.lower() == ".npy":
+                wave = self.synthesise(self._stored_mel(path))
+            else:
+                real, _ = audio.load(path, self.mel.sample_rate)
+                wave = self.synthesise(mel_of(self._to_mel, real))[: len(real)]
+            audio.save(target, wave, self.mel.sample_rate)
+
+        return outputs.converted(outputs.pairs(Path(source), Path(out), {*decoding.SUFFIXES, ".npy"}, ".wav"), convert)
 
     def evaluate(self, clips: Sequence[Clip]) -> dict[str, Any]:
         """STOI, averaged over clips, and the mean absolute error of natural-log mels; both also for Griffin-Lim."""
         scores = {name: (Mean(), Mean()) for name in ("model", "griffin_lim")}
         seconds, pieces = 0.0, 0
-        for real in self._pieces(clips):
+        for real in excerpts.pieces(clips, self.mel.sample_rate):
             target = mel_of(self._to_mel, real)
             seconds, pieces = seconds + len(real) / self.mel.sample_rate, pieces + 1
             waves = model.synthesise(self._generator, target), audio.griffin_lim(target, self.mel)
@@ -91,16 +82,6 @@ class Vocoder:
             )
         figures = {name: {"stoi": pair[0].value, "mel_error": pair[1].value} for name, pair in scores.items()}
         return {"clips": len(clips), "seconds": round(seconds, 2), **figures.pop("model"), **figures}
-
-    def _pieces(self, clips: Sequence[Clip]) -> Iterator[Tensor]:
-        """Each clip, and a long one in equal parts, so that memory stays bounded."""
-        rate = self.mel.sample_rate
-        for clip in clips:
-            seconds = clip.seconds
-            count = math.ceil(seconds / _EVALUATED_SECONDS)
-            for part in range(count):
-                start = clip.start + part * seconds / count
-                yield dataclasses.replace(clip, start=start, end=start + seconds / count).load(rate)
 
     def _stored_mel(self, path: Path) -> Tensor:
         try:

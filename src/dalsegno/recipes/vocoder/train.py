@@ -13,6 +13,7 @@ from dalsegno.audio.mel import log_factor
 from dalsegno.data.clips import Clip
 from dalsegno.data.segments import Segments
 from dalsegno.nn import losses
+from dalsegno.recipes import excerpts
 from dalsegno.recipes.adversarial import Judges
 from dalsegno.recipes.optimizing import adamw
 from dalsegno.recipes.recipe import Setup, Trainer
@@ -22,8 +23,6 @@ from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.fourier import FourierGenerator
 from dalsegno.recipes.vocoder.generate import mel_of
 
-_VALIDATED_CLIPS = 32
-_VALIDATED_SECONDS = 10
 _SAMPLES = 3
 
 
@@ -33,15 +32,11 @@ class VocoderTrainer(Trainer):
     dataset: Segments
 
     def __init__(self, config: VocoderConfig, setup: Setup) -> None:
-        self.config, self.updates, held_out = config, setup.updates, setup.held_out
+        self.config, self.updates = config, setup.updates
         rate, device = config.mel.sample_rate, setup.updates.device
         self.dataset = Segments(setup.clips, sample_rate=rate, length=config.segment)
         self.phases = [1, config.adversarial_after + 1] if config.adversarial_after else [1]
-        spread = held_out[:: -(-len(held_out) // _VALIDATED_CLIPS)]
-        self.held_out = [
-            dataclasses.replace(clip, end=clip.start + min(clip.seconds, _VALIDATED_SECONDS)).load(rate)
-            for clip in spread
-        ]
+        self.held_out = [clip.load(rate) for clip in excerpts.spread(setup.held_out)]
 
         self.to_mel = MelTransform(config.mel).to(device)
         # The loss covers the whole band, on one scale whatever logarithm the input has.

@@ -1,0 +1,44 @@
+"""`save_config`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from dalsegno import files
+from dalsegno.config import sources
+from dalsegno.config.values import changes, fields_of, to_plain
+from dalsegno.errors import ConfigError
+from dalsegno.files import StrPath
+
+
+def save_config(config: Any, path: StrPath) -> None:
+    """Write a self-contained file that `load_config` reads back the same: JSON if the name says so, else YAML.
+
+    The old file stays unless the new one is whole.
+
+    Args:
+        config: A mapping, dataclass, pydantic model or `argparse.Namespace`. NumPy values, tensors, tuples and paths
+            become plain numbers, lists and text.
+    """
+    if fields_of(config) is None:
+        raise ConfigError(f"save_config takes the config first and the path second, not {config!r} first.")
+    path, plain = Path(path).expanduser(), to_plain(config)
+    text = _json(path, plain) if sources.is_json(path) else sources.yaml_text(plain)
+    if len(text.encode(errors="backslashreplace")) > sources.MAX_BYTES:
+        raise ConfigError(f"{path} would be over {files.size_text(sources.MAX_BYTES)}, too large to load as a config.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files.write_text(path, text)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written: {error.strerror}. Mend that, or choose another path.") from error
+
+
+def _json(path: Path, plain: dict[Any, Any]) -> str:
+    text = json.dumps(plain, indent=2, ensure_ascii=False) + "\n"
+    lost = [change.key for change in changes(plain, json.loads(text, parse_constant=str))]
+    if lost := lost + [key for key in sources.INHERITS if key in plain]:
+        raise ConfigError(
+            f"{path}: '{lost[0]}' would not load back from JSON, which has no NaN, infinity or keys that are not "
+            "text, and in which base_config names a file. Save it as .yaml."
+        )
+    return text

@@ -1,0 +1,86 @@
+"""Choosing a device, and moving nested data to one."""
+
+import copy
+import dataclasses
+import os
+import re
+import warnings
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from dalsegno.errors import ConfigError, listing
+
+Name = str | int | torch.device
+
+
+def choose_device(wanted: Name | Sequence[Name] = "auto", *, fallback: bool = True) -> torch.device:
+    """The device of that name or CUDA number, or the first of several that exists here.
+
+    `"auto"` is CUDA, else MPS, else the CPU. Under `torchrun`, `"auto"` and `"cuda"` are this rank's GPU.
+
+    Args:
+        fallback: If none exists, warn and return the CPU. Without it, that is an error.
+    """
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present += [*["mps"] * torch.backends.mps.is_available(), "cpu"]
+    own = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    meanings = {"cuda": own, "auto": own if torch.cuda.device_count() else present[0], "mps:0": "mps"}
+    given = [str(each).strip().lower() for each in ([wanted] if isinstance(wanted, Name) else wanted)]
+    names = [f"cuda:{name}" if name.isdecimal() else meanings.get(name, name) for name in given]
+    choices = f"Set device to one of: auto, {listing(present, limit=20)}."
+    for name in names:
+        if not re.fullmatch(r"cpu|mps|cuda:\d+", name):
+            raise ConfigError(f"There is no device '{name}' anywhere. {choices}")
+    if found := [name for name in names if name in present]:
+        return torch.device(found[0])
+    absent = f"There is no device {' or '.join(map(repr, dict.fromkeys(names)))} here"
+    if not fallback:
+        raise ConfigError(f"{absent}. {choices}")
+    warnings.warn(f"{absent}, so the CPU is used.", stacklevel=2)
+    return torch.device("cpu")
+
+
+def to_device(
+    data: Any, device: Name | None = None, *, dtype: torch.dtype | None = None, non_blocking: bool = False
+) -> Any:
+    """`data` with its tensors and numeric arrays as tensors on `device`. Only floats are cast to `dtype`.
+
+    It goes into mappings, lists, tuples and dataclasses, and keeps their types. Anything else passes through.
+    """
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+            value = torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
+        if isinstance(value, Tensor):
+            return value.to(
+                device=device, dtype=dtype if value.is_floating_point() else None, non_blocking=non_blocking
+            )
+        if isinstance(value, PackedSequence):  # Its batch sizes belong on the CPU.
+            return PackedSequence(moved(value.data), value.batch_sizes, *map(moved, value[2:]))
+        if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+            items = [moved(item) for item in value]
+            return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+        if isinstance(value, Mapping):
+            entries = {key: moved(item) for key, item in value.items()}
+            if type(value) is dict:
+                return entries
+            if all(entries[key] is item for key, item in value.items()):
+                return value
+            result: Any = copy.copy(value) if isinstance(value, MutableMapping) else {}
+            for key, item in entries.items():
+                result[key] = item
+            return result
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            result = copy.copy(value)
+            for field in dataclasses.fields(value):
+                if hasattr(value, field.name):
+                    object.__setattr__(result, field.name, moved(getattr(value, field.name)))
+            return result
+        return value
+
+    return moved(data)

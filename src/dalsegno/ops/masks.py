@@ -1,0 +1,60 @@
+"""Masks from lengths, and alignments from durations. All counting is done in int64."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dalsegno.errors import DataError
+
+_UNIT = 2**24  # Fractions of a frame are summed as whole numbers of this part.
+
+
+def length_mask(lengths: Tensor, size: int | None = None) -> Tensor:
+    """Bool `[..., size]`, true at the valid places. Without `size`, the longest length is read off the device."""
+    lengths = counted(lengths)
+    return torch.arange(_longest(lengths) if size is None else size, device=lengths.device) < lengths[..., None]
+
+
+def padding_mask(lengths: Tensor, min_size: int = 0) -> Tensor:
+    """Bool `[..., size]`, true at the padding. `size` is the longest length, and at least `min_size`."""
+    return ~length_mask(lengths, max(_longest(counted(lengths)), min_size))
+
+
+def causal_mask(size: int, *, device: torch.device | str | None = None) -> Tensor:
+    """Bool `[size, size]`, true where a row may attend, as `scaled_dot_product_attention` takes it."""
+    return torch.ones(size, size, dtype=torch.bool, device=device).tril()
+
+
+def alignment_path(durations: Tensor, mask: Tensor) -> Tensor:
+    """Which token each frame belongs to, one-hot, with the shape and dtype of `mask`.
+
+    A fractional running total rounds up. Frames past the total are zero, and what does not fit is cut.
+
+    Args:
+        durations: Frames for each token, `[..., tokens]`.
+        mask: `[..., frames, tokens]`, nonzero where both are valid.
+    """
+    if mask.ndim < 2 or durations.shape != (*mask.shape[:-2], mask.shape[-1]):
+        raise DataError(
+            f"alignment_path takes durations [..., tokens] and a mask [..., frames, tokens], not "
+            f"{list(durations.shape)} and {list(mask.shape)}."
+        )
+    usable, message = (durations >= 0).all(), "Durations must not be negative or NaN. Clamp them to at least 0."
+    if torch.compiler.is_compiling():
+        torch._assert_async(usable, message)
+    elif not usable:
+        raise DataError(message)
+    frames = mask.shape[-2]
+    ends = (durations.float().clamp(max=frames) * _UNIT).long().cumsum(-1)[..., None, :]
+    times = torch.arange(frames, device=mask.device)[:, None] * _UNIT
+    return ((times < ends) & (times >= functional.pad(ends, (1, 0))[..., :-1])).to(mask.dtype) * mask
+
+
+def counted(lengths: Tensor) -> Tensor:
+    """Lengths as int64, rounded up."""
+    lengths = torch.as_tensor(lengths)
+    return (lengths.ceil() if lengths.is_floating_point() else lengths).long()
+
+
+def _longest(lengths: Tensor) -> int:
+    return max(int(lengths.max()), 0) if lengths.numel() else 0

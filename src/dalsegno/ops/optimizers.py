@@ -1,0 +1,50 @@
+"""Clipping gradients, and changing a learning rate."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from dalsegno.errors import ConfigError
+
+
+@torch.no_grad()
+def clip_gradients(weights: Iterable[Tensor] | Optimizer, limit: float | None, *, norm_type: float = 2) -> Tensor:
+    """Clamp each gradient element to `±limit`, and return the total norm from before, as a 0-dim tensor.
+
+    `limit=None` only measures. If a gradient is not finite, neither is the norm, and nothing is clamped: so the
+    fault stays visible, to you and to a `GradScaler`.
+    """
+    if limit is not None and not limit > 0:
+        raise ConfigError(f"The gradient limit must be above 0, or None to measure alone, not {limit}.")
+    if isinstance(weights, Optimizer):
+        weights = [weight for group in weights.param_groups for weight in group["params"]]
+    grads = [each.grad for each in ([weights] if isinstance(weights, Tensor) else weights) if each.grad is not None]
+    if not (grads := [grad for grad in grads if grad.numel()]):
+        return torch.zeros(())
+    norms = [
+        torch.linalg.vector_norm(grad, norm_type, dtype=torch.promote_types(grad.dtype, torch.float32))
+        for grad in grads
+    ]
+    total: Tensor = torch.linalg.vector_norm(torch.stack([norm.to(grads[0].device) for norm in norms]), norm_type)
+    if limit is not None:
+        high = torch.where(total.isfinite(), torch.full_like(total, limit), math.inf)
+        low = -high
+        for grad in grads:
+            grad.clamp_(low.to(grad), high.to(grad))
+    return total
+
+
+def scale_lr(optimizer: Optimizer, factor: float) -> list[float]:
+    """Multiply every group's learning rate, and return the new rates.
+
+    A scheduler that computes rates from its base ones, such as `LambdaLR`, undoes this at its next step.
+    """
+    if not 0 <= factor < math.inf:
+        raise ConfigError(f"A learning rate's factor must be a number of at least 0, such as 0.5, not {factor}.")
+    rates = [float(group["lr"]) * factor for group in optimizer.param_groups]
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+    return rates

@@ -1,0 +1,91 @@
+"""Padding sequences into batches, and cutting segments out of batches."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dalsegno.errors import DataError, whole_number
+from dalsegno.ops.masks import counted
+
+
+class Padded(NamedTuple):
+    """A batch of sequences, and the int64 length of each."""
+
+    values: Tensor
+    lengths: Tensor
+
+
+def pad(items: Iterable[Any], value: float = 0, *, axis: int = -1) -> Padded:
+    """Tensors or arrays as `(values, lengths)`, padded at the end of their time `axis`. Zero is loud in a log-mel.
+
+    The dtype is one that holds every item, and the device is the first item's.
+    """
+    tensors = [item if isinstance(item, Tensor) else torch.from_numpy(np.array(item)) for item in items]
+    if not tensors:
+        raise DataError("There is nothing to pad. A batch must have at least one item.")
+    if not -tensors[0].ndim <= axis < tensors[0].ndim:
+        raise DataError(f"Items of shape {list(tensors[0].shape)} have no axis {axis} to pad. Name their time axis.")
+    time = axis % tensors[0].ndim
+    before, after = tensors[0].shape[:time], tensors[0].shape[time + 1 :]
+    for each in tensors:
+        if (each.ndim, each.shape[:time], each.shape[time + 1 :]) != (tensors[0].ndim, before, after):
+            raise DataError(
+                f"Items differ in more than axis {axis}: {tuple(tensors[0].shape)} and {tuple(each.shape)}. "
+                "Name the time axis, and give all items the same channels or bands."
+            )
+    dtype = functools.reduce(torch.promote_types, [each.dtype for each in tensors])
+    if not (dtype.is_floating_point or dtype.is_complex) and value % 1:
+        raise DataError(f"{dtype} cannot be padded with {value}. Pad whole numbers with a whole number.")
+    lengths = [each.shape[time] for each in tensors]
+    values = tensors[0].new_full((len(tensors), *before, max(lengths), *after), value, dtype=dtype)
+    for row, each in enumerate(tensors):
+        values[row].narrow(time, 0, lengths[row]).copy_(each)
+    return Padded(values, torch.tensor(lengths, device=values.device))
+
+
+def pad_batches(items: Sequence[Any], batch_size: int, value: float = 0, *, axis: int = -1) -> list[Padded]:
+    """Groups of `batch_size` items in order, each padded to its own longest. The last may be smaller."""
+    size = whole_number(batch_size, "batch_size")
+    return [pad(items[start : start + size], value, axis=axis) for start in range(0, len(items), size)]
+
+
+def slice_segments(x: Tensor, starts: Tensor, size: int, *, lengths: Tensor | None = None, value: float = 0) -> Tensor:
+    """`size` frames from each row's start: `[batch, ..., time]` to `[batch, ..., size]`.
+
+    Frames outside `x`, or past a row's entry in `lengths`, are `value`.
+    """
+    starts = _per_row(starts, x, "starts")
+    time = x.shape[-1]
+    places = starts[:, None] + torch.arange(size, device=x.device)
+    ends = time if lengths is None else _per_row(lengths, x, "lengths").clamp(max=time)[:, None]
+    shape = (len(x), *[1] * (x.ndim - 2), size)
+    source = x if time else functional.pad(x, (0, 1))
+    taken = source.gather(-1, places.clamp(0, max(time - 1, 0)).view(shape).expand(*x.shape[:-1], size))
+    return taken.masked_fill_(((places < 0) | (places >= ends)).view(shape), value)
+
+
+def random_segments(
+    x: Tensor, size: int, *, lengths: Tensor | None = None, value: float = 0, generator: torch.Generator | None = None
+) -> tuple[Tensor, Tensor]:
+    """A segment of each row, and its int64 start, uniform over all that fit. A short row starts at 0, and is padded."""
+    time = x.shape[-1]
+    ends = torch.full((len(x),), time, device=x.device) if lengths is None else _per_row(lengths, x, "lengths")
+    device = x.device if generator is None else generator.device
+    draws = torch.randint(2**62, (len(x),), generator=generator, device=device).to(x.device)
+    starts = draws % (ends.clamp(max=time) - size + 1).clamp(min=1)
+    return slice_segments(x, starts, size, lengths=lengths, value=value), starts
+
+
+def _per_row(numbers: Tensor, x: Tensor, name: str) -> Tensor:
+    numbers = counted(numbers)
+    if x.ndim < 2 or numbers.shape != x.shape[:1]:
+        raise DataError(
+            f"{name} must have one number for each row of a batch [batch, ..., time], but has the shape "
+            f"{list(numbers.shape)} beside {list(x.shape)}."
+        )
+    return numbers.to(x.device)
