@@ -8,6 +8,8 @@ from dalsegno.audio import stft
 from dalsegno.audio.mel import Mel, MelTransform, filterbank, left_padding, log_factor
 from dalsegno.errors import DataError
 
+MOMENTUM = 0.99
+
 
 class MelInverse(nn.Module):
     """Log-mels `[..., n_mels, frames]` to magnitudes `[..., frames, bins]`, by the filters' pseudo-inverse."""
@@ -59,6 +61,6 @@ def consistent(
     for _ in range(iterations):
         wave = stft.synthesise(magnitude * phasors, window, hop, left)
         projected = stft.analyse(stft.reflect(wave, left, mel.n_fft - hop - left), window, hop)
-        ahead = projected if previous is None else projected + 0.99 * (projected - previous)
+        ahead = projected if previous is None else projected + MOMENTUM * (projected - previous)
         phasors, previous = ahead * (ahead.real.square() + ahead.imag.square() + floor).rsqrt(), projected
     return phasors

@@ -1,7 +1,9 @@
 """Finding the checkpoint that `at` means, also while its run is saving and pruning."""
 
+import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import TypeVar
@@ -19,12 +21,11 @@ _TRIES = 1000
 
 def is_checkpoint(path: Path) -> bool:
     """Whether `path` is one checkpoint's folder, as opposed to a run's."""
-    return (path / manifests.NAME).is_file() or (path.is_dir() and path.parent.name == FOLDER)
-
-
-def default_choice(path: Path) -> str:
-    """What `at` is for a command that was given none: `"best"` if there is one, else `"latest"`."""
-    return "best" if not is_checkpoint(path) and retention.best_of(Store(path).manifests().values()) else "latest"
+    if path.parent.name == FOLDER and re.match(r"([a-z]+-)?step-[0-9]{8}", path.name):
+        return path.is_dir()
+    with suppress(OSError), (path / manifests.NAME).open("rb") as file:
+        return manifests.FORMAT.encode() in file.read(64)  # Other programs use that name too.
+    return False
 
 
 def opened(path: Path, at: int | str, use: Callable[[Path, Manifest], T]) -> T:

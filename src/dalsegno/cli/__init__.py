@@ -10,13 +10,13 @@ from typing import Any
 import cyclopts
 
 import dalsegno
-from dalsegno.cli import configs, data, models, runs, training
+from dalsegno.cli import configs, data, models, moving, runs, training
 
 _GROUPS: dict[str, list[Callable[..., Any]]] = {
     "Know before you train": [data.check, data.prepare, configs.config],
     "Train": [training.demo, training.train, training.resume],
-    "Use a model": [models.generate, models.evaluate],
-    "Look after a run": [runs.report, runs.inspect, runs.fork, runs.verify],
+    "Use a model": [models.generate, models.evaluate, moving.export],
+    "Look after a run": [runs.report, runs.inspect, runs.fork, moving.import_, runs.verify],
 }
 
 

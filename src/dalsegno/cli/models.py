@@ -21,6 +21,7 @@ def generate(
     kbps: float | None = None,
     temperature: float | None = None,
     seed: int | None = None,
+    lexicon: Path | None = None,
 ) -> None:
     """Make audio or motion with a trained model.
 
@@ -49,6 +50,8 @@ def generate(
         motion: how much the samples vary.
     seed
         For a model that draws random numbers.
+    lexicon
+        tts: a file of words and their pronunciations, put over the model's own.
     """
     from dalsegno.recipes.trained import Trained
 
@@ -61,6 +64,7 @@ def generate(
         kbps=kbps,
         temperature=temperature,
         seed=seed,
+        lexicon=lexicon,
     )
     print(trained.description, file=sys.stderr)
     print(*trained.model.generate(input, out, **options), sep="\n")
@@ -95,7 +99,7 @@ def evaluate(
     vocoder
         tts and voice: the model that turns mels into sound.
     whisper
-        tts and voice: the recogniser, by its Hugging Face name or folder.
+        tts and voice: the recogniser, by its Hugging Face name or folder, or none.
     json
         Print JSON.
     """

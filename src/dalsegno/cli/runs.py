@@ -20,7 +20,7 @@ def inspect(path: Path, /, *, json: bool = False) -> None:
     Parameters
     ----------
     path
-        A run or a checkpoint.
+        A run, a checkpoint or an export; ours or another project's.
     json
         Print JSON.
     """
@@ -104,7 +104,9 @@ def verify(*command: Annotated[str, Parameter(allow_leading_hyphen=True)], steps
 
 def _heading(summary: dict[str, Any]) -> str:
     if "state" not in summary:
-        return str(summary["path"])
+        facts = [("Step", "none is whole" if summary["step"] is None else f"{summary['step']:,}")]
+        facts += [("Config", summary.get("config") or ""), ("Also holds", ", ".join(summary.get("extras", ())))]
+        return table(summary["path"], (), [fact for fact in facts if fact[1]])
     progress = f"step {summary['step']:,}" + (f" of {summary['planned']:,}" if summary["planned"] else "")
     if summary["epoch"]:
         progress += f", epoch {summary['epoch']:,}"
@@ -123,7 +125,7 @@ def _heading(summary: dict[str, Any]) -> str:
 
 
 def _checkpoint(entry: dict[str, Any]) -> tuple[str, ...]:
-    kept = ["best"] * entry.get("best", False) + ["milestone"] * entry["permanent"] + entry["labels"]
+    kept = entry.get("files") or ["best"] * entry.get("best", 0) + ["milestone"] * entry["permanent"] + entry["labels"]
     shown = sorted(entry["metrics"].items(), key=lambda pair: not pair[0].startswith("val/"))[:3]
     return (
         "?" if entry["step"] is None else f"{entry['step']:,}",
@@ -149,7 +151,7 @@ def _starts(summary: dict[str, Any]) -> list[tuple[str, ...]]:
     for start in summary.get("starts", ()):
         notes = [f"{key}: {old} -> {new}" for key, (old, new) in start.get("changes", {}).items()]
         notes += [f"not exact: {reason}" for reason in start.get("inexact", ())]
-        notes += [f"from {start['forked_from']}"] if "forked_from" in start else []
+        notes += [f"from {start[key]}" for key in ("forked_from", "imported_from") if key in start]
         live = start is summary["starts"][-1] and summary["state"] == "running"
         rows.append(
             (

@@ -1,5 +1,6 @@
 """Another model's names for its weights, translated to those of the module that takes them."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dalsegno import files
 from dalsegno.errors import CheckpointError, ConfigError, suggest
 
 _WRAPPERS = ("module", "_orig_mod")
@@ -32,8 +34,10 @@ def translated(state: Mapping[str, Any], own: Mapping[str, Any], rename: Mapping
     """All of `state`, under the names of `own` wherever it has a place there."""
     prefixes = {".".join(parts[:n]) for parts in (name.split(".") for name in own) for n in range(1, len(parts) + 1)}
     names = {source: tuple(name.split(".")) for source, name in _renamed(state, rename).items()}
+    # A module whose only child is a real `module` looks wrapped, so whoever read its state may have stripped that.
+    root = ("module",) * max(wrapper_depth(own) - wrapper_depth({".".join(parts): 0 for parts in names.values()}), 0)
     offered: dict[str, Offered] = {}
-    for source, name in _unwrapped(names, (), prefixes):
+    for source, name in _unwrapped(names, root, prefixes):
         if offered.setdefault(name, Offered(state[source], source)).source != source:
             raise CheckpointError(f"Both {offered[name].source} and {source} would become {name}. Rename one of them.")
     for place in dict.fromkeys(filter(None, map(_normed, [*own, *offered]))):
@@ -41,9 +45,15 @@ def translated(state: Mapping[str, Any], own: Mapping[str, Any], rename: Mapping
     return offered
 
 
-def without_wrappers(state: Mapping[str, Any]) -> dict[str, str]:
-    """Each name without what is certainly a wrapper: `_orig_mod`, and a `module` that is its parent's only child."""
-    return dict(_unwrapped({name: tuple(name.split(".")) for name in state}, (), None))
+def wrapper_depth(state: Mapping[str, Any]) -> int:
+    """How many leading parts of all names are wrappers. A `module` further in may be a real child."""
+    start = files.shared_start(name.split(".")[:-1] for name in state)
+    return len(list(itertools.takewhile(_WRAPPERS.__contains__, start)))
+
+
+def unwrapped(name: str, depth: int) -> str:
+    """A name without its first `depth` parts, and without `torch.compile`'s wrappers."""
+    return ".".join(part for part in name.split(".")[depth:] if part != "_orig_mod")
 
 
 def _renamed(state: Mapping[str, Any], rename: Mapping[str, str]) -> dict[str, str]:
@@ -53,7 +63,7 @@ def _renamed(state: Mapping[str, Any], rename: Mapping[str, str]) -> dict[str, s
         parts = [rf"{re.escape(part)}(?:\.|$)" for part in old.split(".") if part]
         pattern, new = re.compile(f"({_ANY_WRAPPERS}){_ANY_WRAPPERS.join(parts)}(.*)"), rename[old].strip(".")
         if not (matches := [match for name in state if (match := pattern.fullmatch(name))]):
-            known = {name.partition(".")[0] for name in without_wrappers(state).values()}
+            known = {unwrapped(name, wrapper_depth(state)).partition(".")[0] for name in state}
             raise ConfigError(f"rename= has '{old}', but no name in the state starts so. {suggest(old, sorted(known))}")
         for match in matches:
             names.setdefault(match[0], match[1] + ".".join(filter(None, (new, match[2]))))
@@ -61,7 +71,7 @@ def _renamed(state: Mapping[str, Any], rename: Mapping[str, str]) -> dict[str, s
 
 
 def _unwrapped(
-    names: Mapping[str, tuple[str, ...]], place: tuple[str, ...], prefixes: set[str] | None
+    names: Mapping[str, tuple[str, ...]], place: tuple[str, ...], prefixes: set[str]
 ) -> Iterator[tuple[str, str]]:
     """`names` has what is left of each name below `place`, and `prefixes` the places that the module has."""
     children: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
@@ -73,14 +83,12 @@ def _unwrapped(
     for child, below in children.items():
         if child not in _WRAPPERS or not all(below.values()):
             places = [(*place, child)]
-        elif prefixes is None:
-            places = [place if len(children) == 1 else (*place, child)]
         elif ".".join((*place, child)) not in prefixes:
             places = [place]
         else:  # The module has a real child of this name. A wrapper would be an only child.
             places = [(*place, child), *[place] * (len(children) == 1)]
         readings = [list(_unwrapped(below, each, prefixes)) for each in places]
-        yield from max(readings, key=lambda pairs: sum(name in (prefixes or ()) for _, name in pairs))
+        yield from max(readings, key=lambda pairs: sum(name in prefixes for _, name in pairs))
 
 
 def _normed(name: str) -> tuple[str, str] | None:

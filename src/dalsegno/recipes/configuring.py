@@ -13,21 +13,24 @@ from dalsegno.recipes import opening, recipe
 from dalsegno.recipes.settings import PRESETS, RecipeConfig
 from dalsegno.run import folder
 
-_PATHS = ("data", "val_data", "init")
+PATHS = ("data", "val_data", "init")
 
 
 def for_training(name: str, file: Path | None, overrides: Sequence[str], **options: Any) -> RecipeConfig:
     """In rising priority: the preset, the `init` model's shape, the file, the `options` given, the overrides."""
-    recipe.named(name)
+    kind = recipe.named(name)
     if options.get("preset") not in (None, *PRESETS):
         raise ConfigError(f"There is no preset named '{options['preset']}'. {suggest(options['preset'], PRESETS)}")
     defaults, layer = Layer({"recipe": name, "preset": "small"}, {}), Layer({}, {})
     if file is not None:
         own = sources.read(file)
         # A path in a file is relative to that file, and one on the command line to where it is typed.
-        own.values.update(
-            {k: str(file.parent / os.path.expanduser(v)) for k in _PATHS if isinstance(v := own.values.get(k), str)}
-        )
+        for *sections, key in (each.split(".") for each in (*PATHS, *kind.files)):
+            values: Any = own.values
+            for section in sections:
+                values = values.get(section) if isinstance(values, dict) else None
+            if isinstance(values, dict) and isinstance(values.get(key), str):
+                values[key] = str(file.parent / os.path.expanduser(values[key]))
         layer = layer.under(own)
     layer = layer.under(Layer({key: str(value) for key, value in options.items() if value is not None}, {}))
     typed = [each.partition("=")[2] for each in overrides if each.startswith("init=")]
@@ -68,7 +71,7 @@ def _resolved(name: str, layer: Layer, overrides: Sequence[str], source: str) ->
     config: RecipeConfig = resolve(layer, overrides, recipe.named(name).config, source)
     if config.recipe != name:
         raise ConfigError(f"{source} is for the recipe '{config.recipe}', not '{name}'. Remove its 'recipe' key.")
-    paths = {key: value for key in _PATHS if (value := getattr(config, key)) is not None}
+    paths = {key: value for key in PATHS if (value := getattr(config, key)) is not None}
     # `data=null` arrives as text when it replaces a path.
     return config.model_copy(
         update={

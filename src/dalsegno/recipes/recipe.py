@@ -85,7 +85,8 @@ class Model(Protocol):
     """A trained model, ready for use.
 
     Its methods' keyword-only parameters are the command line's options for this recipe: `vocoder` (an opened
-    `voicing.Vocoder`), `speaker`, `transpose`, `kbps`, `temperature`, `seed` and `whisper`. Others are refused.
+    `voicing.Vocoder`), `speaker`, `transpose`, `kbps`, `temperature`, `seed`, `lexicon` and `whisper`. Others are
+    refused.
     """
 
     def generate(self, source: str, out: Path) -> Sequence[Path]:
@@ -122,7 +123,9 @@ class Recipe:
         audit: Further problems for `check` and `train`. A clip with an error is dropped.
         corpus: Writes the data that is used without `--data` into a folder, and returns what to read.
         recognise: Gives `None` for a checkpoint that is not this recipe's kind of model.
+        onnx: Writes the graph for these weights, and returns what to tell of it.
         free: Further config keys that may differ between starts.
+        files: Dotted config keys that may name a file to read, which in a config file is relative to that.
     """
 
     config: type[RecipeConfig]
@@ -138,7 +141,9 @@ class Recipe:
     audit: Callable[[Any, Sequence[Clip]], Iterable[Problem]] = lambda config, clips: ()
     corpus: Callable[[Path], Path] = synthetic.write
     recognise: Callable[[Checkpoint], Foreign | None] = lambda checkpoint: None
+    onnx: Callable[[Any, Mapping[str, Any], Path], str] | None = None
     free: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
 
 
 def named(name: object) -> Recipe:

@@ -11,8 +11,9 @@ from dalsegno.data.clips import Clip
 from dalsegno.data.measuring import Measures
 from dalsegno.errors import ConfigError, DataError
 from dalsegno.files import StrPath
+from dalsegno.journal import starts
 from dalsegno.recipes import configuring, corpus, devices, opening, recipe
-from dalsegno.run import folder
+from dalsegno.run import folder, loading
 
 
 def load(path: StrPath, at: int | str | None = None, *, device: str = "cpu") -> Any:
@@ -30,13 +31,14 @@ class Trained:
     """A model with its averaged weights. `at=None` takes the best checkpoint if there is one, else the latest."""
 
     def __init__(self, path: Path, at: int | str | None, device: str, wanted: str | None = None) -> None:
+        at = loading.default_choice(path) if at is None else at
         found = opening.opened(path, at, wanted)
         self._checkpoint, self._path, self._device = found.checkpoint, path, device
         self.step = self._checkpoint.step
         self.config = configuring.of_checkpoint(found.config, path)
         self._kind = kind = recipe.named(self.config.recipe)
         self.model = kind.model(self.config, found.weights, found.conventions, devices.choose(device))
-        which = {"best": f", the best by {kind.best}", "latest": ", the latest"}.get(found.at, "")
+        which = {"best": f", the best by {kind.best}", "latest": ", the latest"}.get(str(at), "")
         weights = "EMA weights" if found.ours and kind.weights == "ema" else "weights"
         self.description = (
             f"Using the {weights} of step {self.step:,}{which if self._checkpoint._path != path else ''}."
@@ -57,7 +59,7 @@ class Trained:
         if not data and "split" not in self._checkpoint:
             raise DataError(f"{self._path} does not say which clips were held out. Name clips to evaluate with --data.")
         # The data may have moved since this checkpoint was saved.
-        config = configuring.of_run(self._path, ()) if folder.is_run(self._path) else self.config
+        config = configuring.of_run(self._path, ()) if (self._path / starts.NAME).is_file() else self.config
         config = config.model_copy(update={"columns": columns} if data or columns else {})
         with tempfile.TemporaryDirectory() as scratch:
             source = data or Path(config.val_data or config.data or self._kind.corpus(Path(scratch)))

@@ -96,7 +96,7 @@ class _Learner:
         self._run, self._updates, self._config = run, setup.updates, config
         self.trainer = trainer = recipe.named(config.recipe).trainer(config, setup)
         if config.init and not run.resumed:
-            found = opening.opened(Path(config.init), wanted=config.recipe)
+            found = opening.opened(Path(config.init), wanted=config.recipe, paired=True)
             setup.tell(f"Starting from the weights of step {found.checkpoint.step:,} in {config.init}.")
             parts = {name: getattr(found, name) for name in ("weights", "conventions", "checkpoint")}
             trainer.start_from(Init(**parts, skip=config.init_skip, tell=setup.tell))

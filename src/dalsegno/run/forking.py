@@ -2,6 +2,8 @@
 
 import dataclasses
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from dalsegno import files
@@ -12,7 +14,7 @@ from dalsegno.config import sources
 from dalsegno.errors import CheckpointError
 from dalsegno.journal import metrics, shelf, starts
 from dalsegno.journal.tensorboard import TensorBoard
-from dalsegno.run import conditions, folder
+from dalsegno.run import conditions, folder, loading
 
 
 def fork(source: Path, at: int | str, out: Path) -> int:
@@ -20,20 +22,32 @@ def fork(source: Path, at: int | str, out: Path) -> int:
 
     `source` is only read. `out` appears whole or not at all.
     """
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise CheckpointError(f"{out} exists already. Name a new folder for the fork.")
+    if source.exists() and not loading.is_ours(source):
+        raise CheckpointError(f"{source} is no dalsegno run or checkpoint. For another project's, use dalsegno import.")
     run = source.parent.parent if finding.is_checkpoint(source) and source.parent.name == FOLDER else source
-    if out.resolve().is_relative_to(run.resolve()):
-        raise CheckpointError(f"{out} lies inside {run}. Name a folder beside it.")
-    draft = files.unused(files.draft_of(out.absolute()))
-    try:
-        draft.mkdir(parents=True)
+    with new_run(out, run) as draft:
         store = Store(draft)
         manifest = finding.opened(source, at, lambda path, found: _copy_checkpoint(path, found, store))
         earlier = [each for each in Store(run).manifests().values() if each.step < manifest.step]
         if (best := retention.best_of([*earlier, manifest])) and best is not manifest:
             finding.opened(run, best.step, lambda path, found: _copy_checkpoint(path, found, store))
         _copy_history(run, draft, manifest)
+        rows = [row for row in starts.read(run) if row["time"] <= manifest.time]
+        record_origin(draft, rows, manifest, forked_from=str(run.absolute()), outcome="forked")
+    return manifest.step
+
+
+@contextmanager
+def new_run(out: Path, source: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `out` once the block has succeeded. Nothing is written inside `source`."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise CheckpointError(f"{out} exists already. Name a new folder.")
+    if out.resolve().is_relative_to(source.resolve()):
+        raise CheckpointError(f"{out} lies inside {source}. Name a folder beside it.")
+    draft = files.unused(files.draft_of(out.absolute()))
+    try:
+        draft.mkdir(parents=True)
+        yield draft
         if out.exists():
             out.rmdir()
         draft.rename(out)
@@ -42,7 +56,14 @@ def fork(source: Path, at: int | str, out: Path) -> int:
         raise CheckpointError(f"{out} cannot be written: {error}. Free some space or mend the cause.") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    return manifest.step
+
+
+def record_origin(out: Path, earlier: list[starts.Start], manifest: Manifest, **origin: str) -> None:
+    """Write the config and the starts of a run that begins at `manifest`."""
+    sources.write(out / folder.CONFIG, tree.decode(manifest.config, {}))
+    place = {"step": manifest.step, "last_step": manifest.step, "saved": True}
+    terms = {"config": manifest.config, "seed": manifest.loop["seed"], "planned": manifest.loop["planned"]}
+    starts.write(out, [*earlier, conditions.start_row(1) | origin | place | terms])
 
 
 def _copy_checkpoint(path: Path, manifest: Manifest, store: Store) -> Manifest:
@@ -61,8 +82,6 @@ def _copy_checkpoint(path: Path, manifest: Manifest, store: Store) -> Manifest:
 
 
 def _copy_history(run: Path, out: Path, manifest: Manifest) -> None:
-    config = tree.decode(manifest.config, {})
-    sources.write(out / folder.CONFIG, config)
     writer, board = metrics.Writer(out, -1), TensorBoard(out, 0)
     try:
         for row in metrics.rows(run) if (run / metrics.NAME).is_file() else ():
@@ -75,17 +94,3 @@ def _copy_history(run: Path, out: Path, manifest: Manifest) -> None:
     finally:
         writer.close()
         board.close()
-    rows = [row for row in starts.read(run) if row["time"] <= manifest.time]
-    origin = {
-        "forked_from": str(run.absolute()),
-        "step": manifest.step,
-        "last_step": manifest.step,
-        "outcome": "forked",
-    }
-    facts = {
-        "saved": True,
-        "config": manifest.config,
-        "seed": manifest.loop["seed"],
-        "planned": manifest.loop["planned"],
-    }
-    starts.write(out, [*rows, conditions.start_row(1) | origin | facts])

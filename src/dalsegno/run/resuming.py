@@ -63,6 +63,8 @@ def config_changes(
         reseeded = stored_seed != seed and not any(change.key == "seed" for change in found)
         return found + [Change("seed", stored_seed, seed)] * reseeded
 
+    if manifest.loop.get("imported"):  # Another program's config binds nobody.
+        return []
     found = since(manifest.config, manifest.loop["seed"])
     refused = [change for change in found if not change.is_under(allowed) and not _is_inside(change.new, folder)]
     # A change that an earlier start accepted stands, even if that start was killed before it saved.

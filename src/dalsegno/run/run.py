@@ -24,6 +24,7 @@ from dalsegno.journal import relay
 from dalsegno.journal.console import Console, as_text
 from dalsegno.journal.journal import capture
 from dalsegno.journal.relay import Sink
+from dalsegno.legacy.parts import EXTRAS
 from dalsegno.ranks import Ranks
 from dalsegno.run import conditions, course, resuming
 from dalsegno.run.archive import Archive, Terms
@@ -144,7 +145,9 @@ class Run:
             states = resuming.states(Store(self._folder).path(manifest.step), manifest, bool, to_devices=True)
         self._loader_state = states.pop(_LOADER, {}).get("state") if states else None
         # A checkpoint of step 0 may have been saved before everything was tracked, and holds no progress.
-        self._tracker = Tracker(states, self._earlier.get("settings", {}), allowed if self._step else ["track"])
+        imported = self._earlier.get("imported", False)
+        allowed = [*allowed, f"track.{EXTRAS}"] if imported else allowed if self._step else ["track"]
+        self._tracker = Tracker(states, self._earlier.get("settings", {}), allowed, imported=imported)
 
     @property
     def step(self) -> int:

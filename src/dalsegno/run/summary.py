@@ -20,10 +20,10 @@ def summarise(path: Path) -> dict[str, Any]:
     if finding.is_checkpoint(path):
         entry, manifest = _checkpoint(path)
         return {"path": str(path), "step": entry["step"], "checkpoints": [entry], "objects": _objects(manifest)}
-    if not folder.is_run(path):
-        raise CheckpointError(
-            f"{path} is neither a dalsegno run nor a checkpoint. Name the folder that holds starts.jsonl."
-        )
+    if path.is_file() or not folder.is_run(path):
+        from dalsegno.run import outside
+
+        return outside.summarise(path)
     return of_run(path, series.read(path), check_files=True)
 
 

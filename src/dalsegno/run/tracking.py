@@ -15,6 +15,7 @@ from dalsegno.errors import CheckpointError, ConfigError, listing
 from dalsegno.run import settings, wrappers
 from dalsegno.run.access import access
 from dalsegno.run.ema import EMA
+from dalsegno.run.warm import Misfit, warm_start
 
 # These copy stored tensors to wherever their own are; the other kinds keep the tensors that they are given.
 PLACES_ITS_TENSORS = ("module", "ema", "optimizer")
@@ -64,13 +65,17 @@ class Tracked:
             tolerated,
         )
 
-    def restore(self, state: Any) -> None:
+    def restore(self, state: Any, *, imported: bool = False) -> None:
         """Load stored state, or say why it does not fit."""
         try:
-            self._load(state)
+            if imported and self.kind == "module":
+                warm_start(self.target, state)
+            else:
+                self._load(state)
         except (RuntimeError, ValueError, KeyError, TypeError, AttributeError, CheckpointError) as error:
+            cause = error.summary if isinstance(error, Misfit) else str(error)
             raise CheckpointError(
-                f"'{self.name}' does not fit its state in the checkpoint: {' '.join(str(error).split())[:600]} "
+                f"'{self.name}' does not fit its state in the checkpoint: {' '.join(cause.split())[:600]} "
                 "Build it as it was built then, or train in a new folder."
             ) from error
 
@@ -78,8 +83,14 @@ class Tracked:
 class Tracker:
     """All tracked objects, and the stored state that awaits the rest of them."""
 
-    def __init__(self, stored: dict[str, Any] | None, built: Mapping[str, Any], allowed: list[str]) -> None:
-        """`stored` is `None` unless the run resumes. `built` is what `settings` returned at that checkpoint."""
+    def __init__(
+        self, stored: dict[str, Any] | None, built: Mapping[str, Any], allowed: list[str], *, imported: bool
+    ) -> None:
+        """`stored` is `None` unless the run resumes. `built` is what `settings` returned at that checkpoint.
+
+        Weights that were `imported` may be wrapped or spelt otherwise than the module's.
+        """
+        self._imported = imported
         self.objects: dict[str, Tracked] = {}
         self._stored, self._built, self._allowed = stored, built, allowed
         self._groups: dict[int, list[dict[str, Any]]] = {}
@@ -178,7 +189,7 @@ class Tracker:
                     return changes
             elif rates and "_last_lr" in state:
                 state["_last_lr"] = rates
-        tracked.restore(state)
+        tracked.restore(state, imported=self._imported)
         if tracked.kind == "optimizer":
             # Only what the optimiser had when it was built: what a scheduler adds later is the script's choice.
             pairs = zip(tracked.target.param_groups, tracked.built, strict=True)

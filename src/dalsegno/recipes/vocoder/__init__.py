@@ -1,6 +1,7 @@
 """The vocoder recipe: from a mel spectrogram to a wave."""
 
 from dalsegno.recipes.recipe import Recipe
+from dalsegno.recipes.vocoder import portable, published
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.generate import Vocoder
 from dalsegno.recipes.vocoder.train import VocoderTrainer
@@ -16,4 +17,6 @@ RECIPE = Recipe(
     best="val/mel",
     weights="ema",
     inherited=("mel", "segment", "generator", "discriminators"),
+    recognise=published.recognise,
+    onnx=portable.write,
 )

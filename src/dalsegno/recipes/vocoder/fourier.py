@@ -10,6 +10,8 @@ from dalsegno.audio.inversion import MelInverse, consistent
 from dalsegno.audio.mel import left_padding, log_factor
 from dalsegno.nn.blocks import ConvNeXtBlock
 
+SOFTNESS = 0.2
+
 
 class FourierGenerator(nn.Module):
     """Log-mels `[batch, n_mels, frames]` to waves `[batch, frames * hop_length]`.
@@ -48,17 +50,21 @@ class FourierGenerator(nn.Module):
         draft = stft.synthesise(magnitude.detach() * phasors, self.window, self.mel.hop_length, left_padding(self.mel))
         return self._wave(magnitude, phasors), draft
 
-    def _spectra(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+    def polar(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+        """The predicted magnitudes and phases, `[batch, frames, bins]`."""
         prior = self.prior(log_mel)
         # Bins outside the filters' range have no prior. They start from a share of the frame's level.
         prior = prior + 0.01 * prior.mean(-1, keepdim=True)
         levels = log_mel / (log_factor(self.mel) * self.mel.power)
         x = self.norm(self.blocks(self.embed((levels + 5) / 2).transpose(1, 2)))
         with torch.autocast(x.device.type, enabled=False):
-            phase = self.phase(x.float())
-            return prior * self.gain(x.float()).clamp(max=8).exp(), torch.complex(phase.cos(), phase.sin())
+            return prior * self.gain(x.float()).clamp(max=8).exp(), self.phase(x.float())
+
+    def _spectra(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+        magnitude, phase = self.polar(log_mel)
+        return magnitude, torch.complex(phase.cos(), phase.sin())
 
     def _wave(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
         with torch.no_grad():
-            phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=0.2)
+            phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=SOFTNESS)
         return stft.synthesise(magnitude * phasors, self.window, self.mel.hop_length, left_padding(self.mel))

@@ -1,0 +1,129 @@
+"""What other projects' file names mean: which are checkpoints, in what order, and which go together."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from dalsegno import files
+from dalsegno.errors import CheckpointError, listing
+
+_SUFFIXES = (".pth", ".pt", ".ckpt", ".pkg", ".tar", ".bin", ".safetensors")
+_SUBFOLDERS = ("checkpoint", "checkpoints", "model_ckpts", "ckpts", "ckpt")
+_PAIRED = re.compile(r"(G|D)(_.+\.pth)|(g|do)(_\d+)")
+_PARTNERS = {"G": "D", "g": "do"}
+_UNNUMBERED = re.compile(r"last|latest|best|final|^checkpoint$|^trained$", re.IGNORECASE)
+_DUMMIES = re.compile(r"23{4,}|9{8,}")  # Forks of VITS overwrite one file under such a number.
+_ACCELERATE_MODELS = ("model.safetensors", "pytorch_model.bin")
+
+
+class Saved(NamedTuple):
+    """One checkpoint: a file, a generator's file with its discriminator's, or an Accelerate folder.
+
+    Attributes:
+        number: What its name is ordered by, if it has a number.
+        lacks: A file that the folder's other checkpoints have, and that it is missing.
+    """
+
+    paths: tuple[Path, ...]
+    number: int | None
+    lacks: Path | None = None
+
+    @property
+    def is_best(self) -> bool:
+        return "best" in self.paths[0].name.lower()
+
+
+def is_accelerate(folder: Path) -> bool:
+    """Whether `folder` is one checkpoint written by Accelerate or Transformers."""
+    return any((folder / name).is_file() for name in _ACCELERATE_MODELS)
+
+
+def found(path: Path, *, paired: bool = True) -> list[Saved]:
+    """The checkpoint that `path` is, or those of the run in it. `paired` adds the discriminators' files."""
+    if path.is_file() or is_accelerate(path):
+        return [_saved(_generator_for(path), paired)]
+    for folder in [path, *(path / name for name in _SUBFOLDERS if (path / name).is_dir())][::-1]:
+        entries = [each for each in sorted(folder.iterdir()) if _is_checkpoint(each) and _generator_for(each) == each]
+        if entries:
+            return _completed([_saved(each, paired) for each in _one_run(folder, entries)])
+    return []
+
+
+def _is_checkpoint(path: Path) -> bool:
+    if files.is_litter(path.name) or path.name.startswith("."):
+        return False
+    if path.is_dir():
+        return is_accelerate(path) or bool(re.search(r"epoch-\d+_step-\d+", path.name))
+    return path.suffix.lower() in _SUFFIXES or bool(_PAIRED.fullmatch(path.name))
+
+
+def _sides(path: Path) -> tuple[str, str]:
+    """The role in the name of one of a pair, and the rest of that name."""
+    match = _PAIRED.fullmatch(path.name)
+    return (match[1] or match[3], match[2] or match[4]) if match else ("", "")
+
+
+def _generator_for(path: Path) -> Path:
+    role, rest = _sides(path)
+    generator = next((path.with_name(first + rest) for first, second in _PARTNERS.items() if role == second), path)
+    return generator if generator.is_file() else path
+
+
+def _partner(path: Path) -> Path | None:
+    role, rest = _sides(path)
+    return path.with_name(_PARTNERS[role] + rest) if role in _PARTNERS else None
+
+
+def _saved(path: Path, paired: bool) -> Saved:
+    partner = _partner(path) if paired else None
+    return Saved((path, partner) if partner and partner.is_file() else (path,), _number(path))
+
+
+def _stem(path: Path) -> str:
+    stem = path.stem if path.suffix.lower() in _SUFFIXES else path.name
+    return re.sub(r"-v\d+$|[-_]?[a-z_]*[-=]\d+\.\d+", "", stem)  # Lightning's repeats, and a loss in the name.
+
+
+def _number(path: Path) -> int | None:
+    stem = _stem(path)
+    if match := re.fullmatch(r"save_(\d+)k(\d+)", stem):
+        return 1000 * int(match[1]) + int(match[2])
+    numbers = re.findall(r"steps?[-_=]?(\d+)", stem) or re.findall(r"(?:^|[-_=.])(\d+)(?![a-zA-Z\d])", stem)
+    return int(numbers[-1]) if numbers and not _DUMMIES.fullmatch(numbers[-1]) else None
+
+
+def _one_run(folder: Path, entries: list[Path]) -> list[Path]:
+    """The numbered series with its `best` and `last`. Any other file is someone else's, such as a vocoder."""
+    series: dict[str, list[Path]] = {}
+    for each in entries:
+        if _number(each) is not None and "best" not in each.name.lower():
+            role = next((first for first, second in _PARTNERS.items() if _sides(each)[0] in (first, second)), "")
+            series.setdefault(role or re.sub(r"^final_|\d+", "", _stem(each)), []).append(each)
+    if len(series) > 1:  # VITS 2 keeps its duration discriminator beside the pair.
+        series = {name: series[name] for name in series.keys() & _PARTNERS.keys()} or series
+    chosen = [each for members in series.values() for each in members]
+    chosen += [each for each in entries if each not in chosen and (_UNNUMBERED.search(_stem(each)) or _sides(each)[0])]
+    if len(series) > 1 or (not chosen and len(entries) > 1):
+        examples = [max(members, key=lambda each: _number(each) or 0) for members in series.values()] or entries
+        raise CheckpointError(
+            f"{folder} holds checkpoints of several models ({listing(each.name for each in examples)}). Name one file."
+        )
+    return chosen or entries
+
+
+def _completed(all_saved: list[Saved]) -> list[Saved]:
+    """Mark what a kill left without the file that is written last."""
+    has_pairs = any(len(each.paths) > 1 for each in all_saved)
+    last_file = "random_states_0.pkl"
+    has_states = any((each.paths[0] / last_file).is_file() for each in all_saved)
+    result = []
+    for each in all_saved:
+        path = each.paths[0]
+        role, rest = _sides(path)
+        needed = [path.with_name(first + rest) for first, second in _PARTNERS.items() if role == second]
+        if has_pairs and (partner := _partner(path)):
+            needed.append(partner)
+        if has_states and path.is_dir():
+            needed.append(path / last_file)
+        result.append(each._replace(lacks=next((file for file in needed if not file.is_file()), None)))
+    return result

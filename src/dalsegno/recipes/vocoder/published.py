@@ -1,0 +1,39 @@
+"""Checkpoints in the layout of the published HiFi-GAN: `g_*`, `do_*` and their `config.json`."""
+
+from dalsegno.checkpoint.contents import Checkpoint
+from dalsegno.errors import CheckpointError, listing
+from dalsegno.recipes.recipe import Foreign
+
+_MEL = {
+    "sample_rate": "sampling_rate",
+    "n_fft": "n_fft",
+    "hop_length": "hop_size",
+    "win_length": "win_size",
+    "n_mels": "num_mels",
+    "f_min": "fmin",
+    "f_max": "fmax",
+}
+_GENERATOR = {
+    "channels": "upsample_initial_channel",
+    "upsample_rates": "upsample_rates",
+    "upsample_kernel_sizes": "upsample_kernel_sizes",
+    "resblock_kernel_sizes": "resblock_kernel_sizes",
+    "resblock_dilations": "resblock_dilation_sizes",
+}
+
+
+def recognise(checkpoint: Checkpoint) -> Foreign | None:
+    """The weights alone do not tell the mel definition or the dilations, so the config must be there."""
+    weights, config = checkpoint.get("generator", checkpoint.get("model")), checkpoint.config
+    if not isinstance(weights, dict) or not {"conv_pre.bias", "ups.0.bias", "conv_post.bias"} <= weights.keys():
+        return None
+    if missing := [key for key in (*_MEL.values(), *_GENERATOR.values(), "resblock") if key not in config]:
+        cause = f"its config lacks {listing(missing)}" if config else "there is no config.json beside it"
+        raise CheckpointError(
+            f"{checkpoint._path} is a HiFi-GAN generator, but {cause}. Put the one that it was trained with there."
+        )
+    paired = str(config["resblock"]) == "1"
+    generator = {ours: config[theirs] for ours, theirs in _GENERATOR.items()} | {"resblock": 1 if paired else 2}
+    generator["name"] = "hifigan-v3" if not paired else "hifigan-v2" if generator["channels"] == 128 else "hifigan-v1"
+    values = {"mel": {ours: config[theirs] for ours, theirs in _MEL.items()}, "generator": generator}
+    return Foreign(values | {"segment": config.get("segment_size", 32 * config["hop_size"])}, weights, {})
