@@ -67,6 +67,7 @@ else:
         "save_config": "config.saving",
         "ops": "ops",
         "recipes": "recipes",
+        "text": "text",
         "warm_start": "run.warm",
     }
     __getattr__, __dir__ = lazy.attributes(__name__, _HOMES)

@@ -10,10 +10,10 @@ from typing import Any
 import cyclopts
 
 import dalsegno
-from dalsegno.cli import configs, data, models, moving, runs, training
+from dalsegno.cli import configs, data, models, moving, runs, text, training
 
 _GROUPS: dict[str, list[Callable[..., Any]]] = {
-    "Know before you train": [data.check, data.prepare, configs.config],
+    "Know before you train": [data.check, data.prepare, configs.config, text.text],
     "Train": [training.demo, training.train, training.resume],
     "Use a model": [models.generate, models.evaluate, moving.export],
     "Look after a run": [runs.report, runs.inspect, runs.fork, moving.import_, runs.verify],

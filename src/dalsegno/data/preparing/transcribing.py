@@ -7,7 +7,7 @@ from dalsegno.audio import decoding
 from dalsegno.errors import ConfigError
 
 MAX_SECONDS = 30
-_RATE = 16000
+RATE = 16000
 
 
 class Whisper:
@@ -17,7 +17,7 @@ class Whisper:
         try:
             import transformers
         except ImportError:
-            raise ConfigError("--transcribe needs dalsegno's transcribe extra: pip install transformers") from None
+            raise ConfigError('Whisper needs the transcribe extra: pip install ".[transcribe]"') from None
         import torch
 
         transformers.logging.set_verbosity_error()
@@ -37,10 +37,13 @@ class Whisper:
         self._options = {"task": "transcribe", "language": language and language.lower()} if known else {}
 
     def __call__(self, paths: Sequence[Path]) -> list[str]:
-        """The text of each file, greedily decoded."""
-        waves = [decoding.resample(*decoding.read(path), _RATE) for path in paths]
-        inputs = self._processor.feature_extractor(waves, sampling_rate=_RATE, return_tensors="pt")
+        """The text of each file."""
+        return self.hear([decoding.resample(*decoding.read(path), RATE) for path in paths])
+
+    def hear(self, waves: Sequence[decoding.Samples]) -> list[str]:
+        """The text of each wave of up to `MAX_SECONDS` at `RATE`, greedily decoded."""
+        inputs = self._processor.feature_extractor(list(waves), sampling_rate=RATE, return_tensors="pt")
         # No speech has 12 tokens a second; the limit ends the loops that Whisper can fall into.
-        limit = min(16 + 12 * max(map(len, waves)) // _RATE, 440)
+        limit = min(16 + 12 * max(map(len, waves)) // RATE, 440)
         tokens = self._model.generate(inputs.input_features.to(self._device), max_new_tokens=limit, **self._options)
         return [text.strip() for text in self._processor.batch_decode(tokens, skip_special_tokens=True)]

@@ -1,0 +1,87 @@
+"""Reading a user's list of words and their pronunciations."""
+
+import csv
+import re
+from pathlib import Path
+
+from dalsegno import files
+from dalsegno.errors import DataError, listing
+from dalsegno.text import characters, pinyin
+
+MAX_BYTES = 8 * 2**20
+_LONGEST = 200
+_WORD = {"word", "words", "text", "term", "written", "hanzi", "词", "词语", "词条", "汉字", "单词"}
+_SAID = {"pronunciation", "pronunciations", "pinyin", "phonemes", "phones", "spoken", "拼音", "读音", "发音"}
+
+
+def read(path: Path) -> dict[str, str]:
+    """A line has a word, then a tab, bar, `=`, comma, semicolon, colon or space, then how to say it."""
+    lines = files.read_text(path, max_bytes=MAX_BYTES, error=DataError).split("\n")
+    rows = [
+        (number, cells)
+        for number, line in enumerate(lines, 1)
+        if not re.match(r"\s*(#|;;;|sep=.$)", line) and (cells := _cells(line))
+    ]
+    for index, (_, cells) in enumerate(rows[:10]):
+        names = [cell.lower() for cell in cells]
+        if len(names) == 2 and any(first in _WORD and second in _SAID for first, second in (names, names[::-1])):
+            order = 1 if names[0] in _WORD else -1
+            rows = [(number, row[::order]) for number, row in rows[index + 1 :] if row != cells]
+            break
+    entries: dict[str, tuple[int, str]] = {}
+    problems = []
+    for number, cells in rows:
+        if fault := _fault(cells):
+            problems.append(f"{path}, line {number}: {fault}.")
+        elif not re.search(r".\(\d\)$", cells[0]):  # The CMU dictionary's second choices.
+            first, said = entries.setdefault(cells[0], (number, cells[1]))
+            if said != cells[1]:
+                problems.append(f"{path}, line {number}: line {first} gives '{cells[0]}' as '{said}'. Keep one.")
+    if problems or not entries:
+        raise DataError(
+            listing(problems, separator="\n") or f"{path} has no entries. Write lines like: 银行 yin2 hang2"
+        )
+    return {word: said for word, (_, said) in entries.items()}
+
+
+def _cells(line: str) -> list[str]:
+    line = (
+        line.replace("：", ":")
+        .replace("，", ",")
+        .replace("；", ";")
+        .replace("＝", "=")
+        .replace("\0", " ")[: 4 * _LONGEST]
+    )
+    unquoted = re.sub(r'"[^"]*"|(?<=[nl]u):', "", line)
+    if separator := next((each for each in "\t|=,;:" if each in unquoted), None):
+        cells = (
+            line.split(":", 1)
+            if separator == ":"
+            else next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        )
+    else:
+        cells = line.split(maxsplit=1)
+    return [" ".join(cell.split()) for cell in cells if cell.strip()]
+
+
+def _fault(cells: list[str]) -> str | None:
+    if len(cells) != 2:
+        found = f"'{cells[0][:40]}' alone" if len(cells) == 1 else f"{len(cells)} columns"
+        return f"it has {found}. Write a word, a tab and its pronunciation, or begin a comment with #"
+    if max(map(len, cells)) > _LONGEST:
+        return f"a word or a pronunciation may have {_LONGEST} characters at most. Check that it is the right file"
+    return fault_in(*cells)
+
+
+def fault_in(word: str, said: str) -> str | None:
+    """What is wrong with pinyin that was meant for a word. Anything else is a respelling, and may be any text."""
+    parts = characters.folded(said).split()
+    is_meant = any(map(pinyin.syllables, parts)) or all(re.fullmatch(r"[a-zü:]+\d", part) for part in parts)
+    if all(map(characters.has_hanzi, word)) and not characters.has_hanzi(said):
+        is_meant = is_meant or said.islower()
+    elif not all(re.fullmatch(r"[a-zü:]+\d", part) for part in parts) or len(parts) == 1:
+        return None
+    if is_meant and (odd := [part for part in parts if part.islower() and not pinyin.syllables(part)]):
+        remedy = "Write pinyin as in yin2 hang2, and English in capitals"
+        return f"'{odd[0]}' is not a syllable with a tone from 1 to 5. {remedy}"
+    return None

@@ -1,0 +1,47 @@
+"""Recognising pinyin, and writing it one way: tone digits, 5 for the neutral tone and v for ü."""
+
+import functools
+import re
+import unicodedata
+
+_SYLLABLE = (
+    "(?:(?:[zcs]h|[bpmfdtnlgkhjqxrzcs])?"
+    "(?:[iu]?ang|[iu]?an|u?ai|i?ao|[iu]?a|u?eng|u?en|u?ei|[iuv]?e|i?ong|i?ou|[iu]?o|ing|in|iu|ui|un|van|vn|[iuv])r?"
+    "|y(?:ang|an|ao|a|e|ing|in|i|ong|ou|o|uan|un|ue|u|van|vn|ve|v)r?|w(?:ang|an|ai|a|eng|en|ei|o|u)r?|h?ng|h?m|n|r)"
+)
+_TONES = {"\u0304": "1", "\u0301": "2", "\u030c": "3", "\u0300": "4"}
+# A run of Latin letters and digits, in which "u:" is ü.
+WORD = re.compile(r"(?<![0-9])(?:[nl]u:(?=e?[0-5])|[A-Za-zÀ-ÖØ-öø-ǜǹḿ])(?:[nl]u:(?=e?[0-5])|[A-Za-zÀ-ÖØ-öø-ǜǹḿ0-9])*")
+
+
+@functools.lru_cache(2**12)
+def numbered(syllable: str) -> str:
+    """`lǜ`, `lu:4` and `lü4` are `lv4`. Without a tone, it is neutral."""
+    letters = unicodedata.normalize("NFD", syllable.lower()).replace("u\u0308", "v").replace("u:", "v")
+    tone = next((_TONES.get(each, each) for each in letters if each in _TONES or each in "1234"), "5")
+    return re.sub("[^a-z]", "", letters) + tone
+
+
+def syllables(word: str, *, toneless: bool = False) -> list[str] | None:
+    """The syllables of a word such as `ni3`, `ni3hao3` or `hǎo`, or `None` if it is not pinyin.
+
+    `toneless` lets a syllable without any tone count too, as a neutral one.
+    """
+    if word[1:] != word[1:].lower() or re.match(r"[A-Z]\d", word):  # A4 is paper.
+        return None
+    letters = unicodedata.normalize("NFD", word.lower()).replace("u\u0308", "v").replace("u:", "v")
+    parts = re.findall(r"[^0-5]+[0-5]?|.", letters)
+    for part in parts:
+        bare, tones = re.subn(f"[0-5{''.join(_TONES)}]", "", part)
+        if tones > 1 or not (tones or toneless) or not re.fullmatch(_SYLLABLE, bare):
+            return None
+    return [numbered(part) for part in parts]
+
+
+def is_pinyin(text: str) -> bool:
+    """Whether it is mostly syllables with tones. Half will do if the rest are syllables without."""
+    words = WORD.findall(text)
+    toned = sum(syllables(word) is not None for word in words)
+    if 2 * toned == len(words) > 0:
+        return any(map(str.isdigit, text)) and all(syllables(word, toneless=True) for word in words)
+    return 2 * toned > len(words)

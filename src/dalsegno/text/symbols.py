@@ -1,0 +1,117 @@
+"""The table that turns a pronunciation into ids."""
+
+import json
+import re
+import string
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from dalsegno import files
+from dalsegno.errors import CheckpointError, DataError, listing
+from dalsegno.text import arpabet, characters
+from dalsegno.text.frontend import Reading
+
+PAD = "<pad>"
+STANDARD = (PAD, *f" '{characters.PUNCTUATION}{string.ascii_letters}12345", *(f"@{phone}" for phone in arpabet.PHONES))
+_VERSION = 1
+
+
+def split(pronunciation: str) -> list[tuple[int, str]]:
+    """Each symbol with its offset: a character, or `@AH0` for a phone between braces."""
+    found = []
+    for match in re.finditer(r"\{([A-Z0-2 ]+)\}|.", pronunciation, re.DOTALL):
+        phones = re.finditer(r"\S+", match[1] or "")
+        found += [(match.start(1) + each.start(), f"@{each[0]}") for each in phones] or [(match.start(), match[0])]
+    return found
+
+
+def located(symbol: str, offset: int, source: str | Reading) -> str:
+    """A symbol and where it is, counted from 1: in the text as it was written if it is there."""
+    name = f"{symbol!r}" + (f" (U+{ord(symbol):04X})" if len(symbol) == 1 and not symbol.isascii() else "")
+    if isinstance(source, str):
+        return f"{name} at position {offset + 1}"
+    if not (source.language == "zh" and symbol in string.ascii_lowercase + string.digits):
+        for character in dict.fromkeys(source.text):
+            if symbol.lower() in (characters.folded(character) + character).lower():
+                return f"{name} at position {source.text.index(character) + 1}"
+    word = source.pronunciation[:offset].rpartition(" ")[2] + source.pronunciation[offset:].partition(" ")[0]
+    return f"{name} in {word[:40]!r}, at position {offset + 1} of the pronunciation"
+
+
+class Symbols:
+    """Symbols in the order of their ids. Track it, and it is saved with the model.
+
+    By default it has all that `Frontend` writes, and padding is 0. A table without `<pad>` gets it as its last id.
+    """
+
+    def __init__(self, names: Iterable[str] = STANDARD) -> None:
+        self._take(list(names))
+
+    def _take(self, names: list[str]) -> None:
+        self.names = (*names, *[PAD] * (PAD not in names))
+        self._ids = {name: number for number, name in enumerate(self.names)}
+        if twice := [name for number, name in enumerate(self.names) if self._ids[name] != number]:
+            raise DataError(f"A symbol may have only one id, and these have several: {listing(map(repr, twice))}.")
+        self.pad_id = self._ids[PAD]
+
+    @classmethod
+    def read(cls, path: files.StrPath) -> Self:
+        """From a JSON file with `VOCAB` or `IVOCAB`, as Tacotron2-Mandarin writes it. Every id stays as it is."""
+        text = files.read_text(Path(path), max_bytes=2**22, error=DataError)
+        try:
+            content = {key.upper(): value for key, value in json.loads(text).items()}
+            tables = [{int(number): name for name, number in content["VOCAB"].items()}] if "VOCAB" in content else []
+            tables += [{int(key): name for key, name in content["IVOCAB"].items()}] if "IVOCAB" in content else []
+            table = tables[0]
+        except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
+            detail = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""
+            raise DataError(
+                f'{path} is not a vocabulary{detail}. It should be JSON such as {{"VOCAB": {{"k": 0, "a": 1}}}}.'
+            ) from error
+        if table != tables[-1]:
+            raise DataError(f"{path}: VOCAB and IVOCAB disagree. Remove the one that the model was not trained with.")
+        is_whole = len(table) == len(content.get("VOCAB", table)) and sorted(table) == list(range(len(table)))
+        if not (table and is_whole and all(isinstance(name, str) and name for name in table.values())):
+            raise DataError(f"{path}: the ids must run from 0 without a gap, and each must have one symbol.")
+        return cls(table[number] for number in range(len(table)))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def encode(self, source: str | Reading) -> list[int]:
+        """The ids of a pronunciation, or of what a `Frontend` returned.
+
+        Raises:
+            DataError: It names each unknown symbol and its position.
+        """
+        if unknown := self.unknown(source):
+            raise DataError(
+                f"There is no symbol for {listing(unknown)}. Remove it, write it in words, or give a pronunciation "
+                "in braces or in a lexicon."
+            )
+        return [self._ids[name] for _, name in split(source if isinstance(source, str) else source.pronunciation)]
+
+    def unknown(self, source: str | Reading) -> list[str]:
+        """Each symbol that the table lacks, with its first position."""
+        found = split(source if isinstance(source, str) else source.pronunciation)
+        firsts = {name: offset for offset, name in reversed(found) if name not in self._ids}
+        return [located(name, firsts[name], source) for name in sorted(firsts, key=firsts.__getitem__)[:100]]
+
+    def decode(self, ids: Any) -> list[str]:
+        """The symbols for a list, array or tensor of ids, without padding."""
+        numbers = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+        for place, number in enumerate(numbers, 1):
+            if not (hasattr(number, "__index__") and 0 <= number < len(self)):
+                raise DataError(f"{number!r} at position {place} is not an id. They run from 0 to {len(self) - 1}.")
+        return [self.names[number] for number in numbers if number != self.pad_id]
+
+    def state_dict(self) -> dict[str, Any]:
+        """For `Run`."""
+        return {"version": _VERSION, "names": list(self.names)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """For `Run`."""
+        if state["version"] > _VERSION:
+            raise CheckpointError("The symbol table was written by a later dalsegno. Upgrade to read it.")
+        self._take(list(state["names"]))
