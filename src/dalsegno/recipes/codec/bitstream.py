@@ -1,0 +1,113 @@
+"""The `.dsc` file: a header, bit-packed tokens, the original's length, and a checksum of all that.
+
+The length comes last so that a file is written in one pass. Every version will begin with the magic and the
+version, and end with the checksum, so a damaged file is never taken for a newer one.
+"""
+
+import io
+import struct
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dalsegno.errors import DataError
+from dalsegno.recipes.codec import streams
+
+SUFFIX = ".dsc"
+SAMPLE_RATES = range(1000, 768_001)
+_MAGIC, _VERSION = b"DSGC", 1
+_HEAD = struct.Struct("<4sB8sBI")  # Magic, version, the model's fingerprint, codebooks, the original's sample rate.
+_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
+_OVERHEAD = _HEAD.size + _LENGTH.size + _CHECKSUM.size
+_FRAMES = 4096  # A multiple of 8, so that each block ends on a byte.
+
+
+class Layout(NamedTuple):
+    """What a file leaves to the model that it belongs to."""
+
+    fingerprint: bytes
+    sample_rate: int
+    hop_length: int
+    codebooks: int
+    bits: int
+
+
+class Contents(NamedTuple):
+    """The original's rate and length, and its tokens in blocks `[codebooks, frames]`, read as they are needed."""
+
+    sample_rate: int
+    samples: int
+    codebooks: int
+    tokens: Iterator[Tensor]
+
+
+def write(
+    file: BinaryIO,
+    layout: Layout,
+    tokens: Iterable[Tensor],
+    *,
+    codebooks: int,
+    sample_rate: int,
+    samples: Callable[[], int],
+) -> None:
+    """Frame by frame, each codebook in turn, the highest bit first. `samples` is asked once the tokens have ended."""
+
+    def parts() -> Iterator[bytes]:
+        yield _HEAD.pack(_MAGIC, _VERSION, layout.fingerprint, codebooks, sample_rate)
+        for block, _ in streams.windows(tokens, _FRAMES):
+            yield np.packbits(block.T.numpy()[..., None] >> np.arange(layout.bits)[::-1] & 1).tobytes()
+        yield _LENGTH.pack(samples())
+
+    checksum = 0
+    for part in parts():
+        checksum = zlib.crc32(part, checksum)
+        file.write(part)
+    file.write(_CHECKSUM.pack(checksum))
+
+
+def read(file: BinaryIO, layout: Layout, name: object) -> Contents:
+    """Check the whole file, and only then give any of it. `name` is for errors."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    head = file.read(_HEAD.size)
+    if not _MAGIC.startswith(head[: len(_MAGIC)]):
+        raise DataError(f"{name} is not a {SUFFIX} file, or its start is damaged. Encode the recording again.")
+    damaged = DataError(f"{name} is damaged or cut short. Copy it again, or encode the recording again.")
+    if size < _OVERHEAD:
+        raise damaged
+    checksum = zlib.crc32(head)
+    for left in range(size - _OVERHEAD, 0, -(2**20)):
+        checksum = zlib.crc32(file.read(min(left, 2**20)), checksum)
+    length = file.read(_LENGTH.size)
+    if file.read() != _CHECKSUM.pack(zlib.crc32(length, checksum)):
+        raise damaged
+    (_, version, fingerprint, codebooks, rate), (samples,) = _HEAD.unpack(head), _LENGTH.unpack(length)
+    if version != _VERSION:
+        raise DataError(f"{name} has format version {version}, and this dalsegno reads {_VERSION}. Upgrade dalsegno.")
+    if fingerprint != layout.fingerprint:
+        raise DataError(
+            f"{name} was encoded by another model ({fingerprint.hex()}; this one is {layout.fingerprint.hex()}). "
+            "Decode it with that one. Each checkpoint of a run is a model of its own, which --at chooses."
+        )
+    if rate not in SAMPLE_RATES or not 0 < codebooks <= layout.codebooks or not samples:
+        raise damaged
+    frames = streams.covering(samples, rate, layout.sample_rate, layout.hop_length)
+    if size != _OVERHEAD + _bytes(frames * codebooks * layout.bits):
+        raise damaged
+    file.seek(_HEAD.size)
+    return Contents(rate, samples, codebooks, _unpacked(file, frames, codebooks, layout.bits))
+
+
+def _unpacked(file: BinaryIO, frames: int, codebooks: int, bits: int) -> Iterator[Tensor]:
+    for left in range(frames, 0, -_FRAMES):
+        count = min(left, _FRAMES) * codebooks * bits
+        digits = np.unpackbits(np.frombuffer(file.read(_bytes(count)), np.uint8), count=count)
+        yield torch.from_numpy(digits.reshape(-1, codebooks, bits) @ (1 << np.arange(bits, dtype=np.int64)[::-1])).T
+
+
+def _bytes(bits: int) -> int:
+    return -(-bits // 8)

@@ -1,0 +1,66 @@
+"""The networks that a config names, and running them over any length."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.recipes.codec import streams
+from dalsegno.recipes.codec.config import CodecConfig, Spectral
+from dalsegno.recipes.codec.quantizer import ResidualQuantizer
+from dalsegno.recipes.codec.spectral import SpectralDecoder, SpectralEncoder
+from dalsegno.recipes.codec.waveform import WaveformDecoder, WaveformEncoder
+
+_CHUNK = 1024  # Frames.
+
+
+class Autoencoder(nn.Module):
+    """An encoder, a quantiser and a decoder, with fresh weights.
+
+    `tokens` and `waves` take and give blocks on the CPU. Each chunk of frames has all the context that its network
+    can see, so there are no seams.
+    """
+
+    encoder: SpectralEncoder | WaveformEncoder
+    decoder: SpectralDecoder | WaveformDecoder
+
+    def __init__(self, config: CodecConfig) -> None:
+        super().__init__()
+        network, dim = config.network, config.quantizer.dim
+        self.sample_rate, self.hop_length = config.sample_rate, network.hop_length
+        if isinstance(network, Spectral):
+            shape = network.model_dump(include={"channels", "hidden", "layers"})
+            self.encoder = SpectralEncoder(config.mel, dim=dim, **shape)
+            self.decoder = SpectralDecoder(config.mel, dim=dim, projections=network.projections, **shape)
+        else:
+            self.encoder = WaveformEncoder(dim=dim, channels=network.channels, strides=network.strides)
+            self.decoder = WaveformDecoder(dim=dim, channels=network.channels, strides=network.strides)
+        self.quantizer = ResidualQuantizer(**config.quantizer.model_dump(exclude={"dropout"}))
+
+    @torch.no_grad()
+    def tokens(self, wave: Iterable[Tensor], sample_rate: int, codebooks: int) -> Iterator[Tensor]:
+        """Blocks `[codebooks, frames]` that cover the whole wave, also its last, incomplete hop."""
+        hop = self.hop_length
+        wave = streams.resampled(wave, sample_rate, self.sample_rate, multiple=hop)
+        for window, before in streams.windows(wave, _CHUNK * hop, self.encoder.context * hop):
+            latents = self.encoder(window[None].to(self.quantizer.codes))[0, before // hop :][:_CHUNK]
+            yield self.quantizer.encode(latents, codebooks).cpu()
+
+    def waves(self, tokens: Iterable[Tensor], sample_rate: int, samples: int) -> Iterator[Tensor]:
+        """The first `samples` of what the tokens stand for, at `sample_rate`."""
+        return streams.first(streams.resampled(self._decoded(tokens), self.sample_rate, sample_rate), samples)
+
+    def fingerprint(self) -> bytes:
+        """Eight bytes that stand for all that gives a token its meaning."""
+        digest = hashlib.blake2b(f"{self.sample_rate} {self.hop_length}".encode(), digest_size=8)
+        for tensor in (self.quantizer.codes, *(weight for _, weight in sorted(self.decoder.state_dict().items()))):
+            digest.update(tensor.cpu().numpy().astype("<f4").tobytes())
+        return digest.digest()
+
+    @torch.no_grad()
+    def _decoded(self, tokens: Iterable[Tensor]) -> Iterator[Tensor]:
+        hop = self.hop_length
+        for window, before in streams.windows(tokens, _CHUNK, self.decoder.context):
+            latents = self.quantizer.decode(window.to(self.quantizer.codes.device, torch.int64))
+            yield self.decoder(latents[None])[0, before * hop :][: _CHUNK * hop].float().cpu()

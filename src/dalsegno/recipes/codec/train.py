@@ -1,0 +1,138 @@
+"""One step of the codec's training, and its validation."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import dalsegno as ds
+from dalsegno.audio import MelTransform
+from dalsegno.data.clips import Clip
+from dalsegno.data.segments import Segments
+from dalsegno.nn import losses
+from dalsegno.recipes import excerpts
+from dalsegno.recipes.adversarial import Judges
+from dalsegno.recipes.codec.config import CodecConfig
+from dalsegno.recipes.codec.model import Autoencoder
+from dalsegno.recipes.codec.quantizer import perplexity
+from dalsegno.recipes.codec.spectral import Analysis, SpectralDecoder
+from dalsegno.recipes.optimizing import adamw
+from dalsegno.recipes.recipe import Setup, Trainer
+from dalsegno.recipes.starting import Init
+
+_SAMPLES = 3
+
+
+class CodecTrainer(Trainer):
+    """An autoencoder against its discriminators."""
+
+    dataset: Segments
+
+    def __init__(self, config: CodecConfig, setup: Setup) -> None:
+        self.config, self.updates = config, setup.updates
+        rate, device = config.sample_rate, setup.updates.device
+        self.dataset = Segments(setup.clips, sample_rate=rate, length=config.segment)
+        self.phases = [1, config.adversarial_after + 1] if config.adversarial_after else [1]
+        self.held_out = [clip.load(rate) for clip in excerpts.spread(setup.held_out)]
+
+        self.analysis, self.to_mel = Analysis(config.mel).to(device), MelTransform(config.mel)
+        self.codec = Autoencoder(config).to(device)
+        self.discriminators = Judges(config.discriminators).to(device)
+        self.ema = ds.EMA(self.codec, config.ema_decay, warmup=True)
+        self.opt_g, self.sched_g = adamw(self.codec.parameters(), config.optim.lr, config.optim)
+        self.opt_d, self.sched_d = adamw(self.discriminators.parameters(), config.optim.discriminator_lr, config.optim)
+        names = ("codec", "discriminators", "ema", "opt_g", "opt_d", "sched_g", "sched_d")
+        self.tracked = {name: getattr(self, name) for name in names}
+
+    def clip(self, index: int) -> Clip:
+        return self.dataset.clip(index)
+
+    def start_from(self, init: Init) -> None:
+        init.load("codec", self.codec, init.weights)
+        self.discriminators.start_from(init)
+
+    def step(self, batch: Tensor, step: int) -> dict[str, Any]:
+        config, updates, quantizer = self.config, self.updates, self.codec.quantizer
+        gains = 10 ** (-config.attenuation_db / 20 * torch.rand(len(batch), 1, device="cpu").square())
+        real = batch.to(updates.device, non_blocking=True) * gains.to(updates.device)
+        with updates.autocast():
+            latents = self.codec.encoder(real)
+        if not quantizer.started:
+            quantizer.start(latents)
+        quantized = quantizer(latents, self._codebooks(len(real)).to(updates.device))
+        terms, fake = self._reconstruct(quantized.latents, real, judged=step > config.adversarial_after)
+        terms["commitment"] = quantized.commitment
+
+        critique: dict[str, Tensor] = {}
+        if fake is not None:
+            against, critique = self.discriminators.contest(
+                real, fake, updates, self.opt_d, self.sched_d, config.optim.max_norm
+            )
+            terms |= against
+
+        values = {"loss": terms | critique, "lr": self.opt_g.param_groups[0]["lr"]}
+        weighted = {name: getattr(config.loss, name) * term for name, term in terms.items()}
+        # Only a step that was finite on every rank may move the codebooks.
+        if updates.apply(weighted, self.opt_g, self.sched_g, config.optim.max_norm):
+            values["revived_codes"] = quantizer.update(quantized).sum()
+            values |= {
+                "codebook_use": _numbered(quantizer.use()),
+                "perplexity": _numbered(perplexity(quantizer.chosen)),
+            }
+            self.ema.update()
+        return values
+
+    def validate(self, step: int) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        errors, rate = [], self.config.sample_rate
+
+        def decoded(tokens: list[Tensor], samples: int) -> Tensor:
+            return torch.cat(list(self.codec.waves(tokens, rate, samples)))
+
+        with self.ema.applied():
+            for number, real in enumerate(self.held_out, 1):
+                tokens = list(self.codec.tokens([real], rate, self.config.quantizer.codebooks))
+                fake = decoded(tokens, len(real))
+                target, output = self.to_mel(real), self.to_mel(fake)
+                errors.append((output - target).abs().flatten())
+                if number == 1 and len(self.config.rates) > 1:
+                    values["lowest_rate"] = ds.Audio(decoded([block[:1] for block in tokens], len(real)), rate)
+                if number <= _SAMPLES:
+                    values[f"sample_{number}"] = ds.Audio(fake, rate)
+                    values[f"spectrogram_{number}"] = ds.Spectrogram(output, target=target)
+                    if step == 0:
+                        values[f"target_{number}"] = ds.Audio(real, rate)
+        return {"mel": torch.cat(errors).mean(), **values}
+
+    def _codebooks(self, items: int) -> Tensor:
+        """Quantiser dropout: how many codebooks each item of a batch has."""
+        most = self.config.quantizer.codebooks
+        drawn = torch.randint(1, most + 1, (items,), device="cpu")
+        return drawn.where(torch.rand(items, device="cpu") < self.config.quantizer.dropout, most)
+
+    def _reconstruct(self, latents: Tensor, real: Tensor, *, judged: bool) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The reconstruction losses, and the wave if it is to be judged."""
+        decoder, target, n_fft = self.codec.decoder, self.analysis(real), self.config.network.n_fft
+        if isinstance(decoder, SpectralDecoder) and decoder.projections:
+            # The magnitudes are trained as they are, so only the discriminators have to wait for the projections.
+            with self.updates.autocast():
+                magnitude, phasors = decoder.spectra(latents)
+            draft = self.analysis(decoder.draft(magnitude.detach(), phasors))
+            terms = {"spectral": _root_distance(magnitude, target), "draft": _root_distance(draft, target)}
+            fake = decoder.wave(magnitude, phasors) if judged else None
+        else:
+            with self.updates.autocast():
+                wave = decoder(latents)
+            terms = {"spectral": losses.spectral_loss(wave, real, (n_fft // 4, n_fft // 2, n_fft, 2 * n_fft))}
+            magnitude, fake = self.analysis(wave), wave if judged else None
+        mel = functional.l1_loss(self.analysis.log_mel(magnitude), self.analysis.log_mel(target))
+        return {"mel": mel, **terms}, fake
+
+
+def _root_distance(magnitude: Tensor, target: Tensor) -> Tensor:
+    return functional.l1_loss((magnitude + 1e-9).sqrt(), target.sqrt())
+
+
+def _numbered(values: Tensor) -> dict[str, float]:
+    return {str(number): value for number, value in enumerate(values.tolist(), 1)}
