@@ -8,6 +8,7 @@ import pickle
 import time
 from pathlib import Path
 
+import json5
 import numpy as np
 import pydantic
 import pytest
@@ -274,3 +275,98 @@ def test_any_text_gives_a_config_or_a_config_error(tmp_path_factory, text, suffi
         assert isinstance(ds.load_config(path), dict)
     except ds.ConfigError as error:
         assert path.name in str(error)
+
+
+def by_amphions_rules(path, root):
+    def merged(base, new):
+        return base | {k: merged(base.get(k, {}), v) if type(v) is dict else v for k, v in new.items()}
+
+    values = json5.loads(path.read_text("utf-8"))
+    base = values.pop("base_config", None)
+    return merged(by_amphions_rules(root / base, root), values) if base else values
+
+
+def test_amphions_configs_have_the_values_that_its_own_rules_give(shared):
+    root = shared / "configs" / "amphion"
+    paths = sorted(root.glob("egs/**/*.json"))
+    assert len(paths) == 9
+    for path in paths:
+        expected = by_amphions_rules(path, root)
+        assert json.dumps(to_plain(ds.load_config(path)), sort_keys=True) == json.dumps(expected, sort_keys=True)
+
+
+def test_a_base_is_found_through_work_dir_and_a_saved_config_needs_none(tmp_path, load, monkeypatch):
+    (tmp_path / "project/config").mkdir(parents=True)
+    load("{a: 1}", name="project/config/base.json")
+    monkeypatch.delenv("WORK_DIR", raising=False)
+    with pytest.raises(ds.ConfigError, match="WORK_DIR"):
+        load("{base_config: 'config/base.json', b: 2}", name="exp.json")
+    monkeypatch.setenv("WORK_DIR", str(tmp_path / "project"))
+    ds.save_config(ds.load_config(tmp_path / "exp.json"), tmp_path / "saved.json")
+    (tmp_path / "project/config/base.json").unlink()
+    assert ds.load_config(tmp_path / "saved.json") == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("name", ["a.yml", "新/a.yaml", "a.json"])
+def test_save_config(tmp_path, name):
+    ds.save_config({"lr": np.float32(0.5), "betas": (1, 2), "who": "张三", "off": "no"}, tmp_path / name)
+    expected = {"lr": 0.5, "betas": [1, 2], "who": "张三", "off": "no"}
+    assert ds.load_config(tmp_path / name) == expected and "张三" in (tmp_path / name).read_text("utf-8")
+    for bad in [{"a": 1, "b": object()}] + [{"a": math.nan}, {1: 2}] * name.endswith("json"):
+        with pytest.raises(ds.ConfigError):
+            ds.save_config(bad, tmp_path / name)
+    assert ds.load_config(tmp_path / name) == expected
+    with pytest.raises(ds.ConfigError, match="config first"):
+        ds.save_config(tmp_path / name, expected)
+
+
+def test_lowercase_merges_after_lowering_and_refuses_collisions(load):
+    load("Train: {a: 1, B: 2}\n7: [{X: 1}]", name="base.yaml")
+    assert load("base_config: base.yaml\ntrain: {A: 5}", lowercase=True) == {"train": {"a": 5, "b": 2}, 7: [{"x": 1}]}
+    with pytest.raises(ds.ConfigError, match="LR.*lr"):
+        load("LR: 1\nlr: 2", lowercase=True)
+
+
+def test_flatten_lets_the_later_section_win(load):
+    text = "seed: 3\na: {x: 0, lr: 1e-4, none: []}\nb: {x: 5}"
+    assert load(text, "lr=1", flatten=True) == {"seed": 3, "x": 5, "lr": 1.0, "none": []}
+
+
+def test_boolean_words_in_overrides(load):
+    for words, value in [("yes TRUE t Y 1 on", True), ("No false F n 0 off", False)]:
+        assert all(load("a: false", f"a={word}").a is value for word in words.split())
+
+
+def test_awkward_keys_are_ordinary(load):
+    config = load("items: 1\nself: 2\nlayers: [{width: 3}]")
+    assert (config["items"], config.self, config.layers[0].width) == (1, 2, 3)
+    assert list(config) == [key for key, _ in config.items()] == ["items", "self", "layers"]
+    with pytest.raises(KeyError):
+        config["missing"]
+
+
+def test_the_config_beside_a_checkpoint(tmp_path, load):
+    (place := tmp_path / "checkpoint" / "epoch-0001_step-0000009").mkdir(parents=True)
+    load('{"base_config": "gone.json", "lr": 1e-4,}', name="args.json")
+    for path in (tmp_path / "model.ckpt-9.pt", place / "pytorch_model.bin"):
+        path.touch()
+        assert ds.load_config(path) == ds.load_config(path.parent) == {"lr": 1e-4}
+
+
+def test_import_object():
+    assert ds.import_object("torch.optim.AdamW") is ds.import_object("AdamW", "torch.optim") is torch.optim.AdamW
+    assert ds.import_object("xml.dom.minidom.Node.toxml").__name__ == "toxml"
+    for path, message in [("AdamW", "default_module"), ("torch.optim.Nope", "Nope"), ("a..b", "cannot be imported")]:
+        with pytest.raises(ds.ConfigError, match=message):
+            ds.import_object(path)
+
+
+def test_the_config_command_shows_who_set_each_value(tmp_path, load, cli):
+    load("A: {x: 1, y: .inf}", name="base.yaml")
+    load("base_config: base.yaml\nA:\n  x: 2\n  z: 3", name="exp.yaml")
+    words = ("config", tmp_path / "exp.yaml", "--json")
+    assert json.loads(cli(*words, "--flatten")[1]) == {"x": 2, "y": "inf", "z": 3}
+    shown = json.loads(cli(*words, "a.z=4", "--origins", "--lowercase")[1])
+    places = {key: each["origin"].removeprefix(str(tmp_path))[1:] for key, each in shown.items() if key != "a.z"}
+    assert places == {"a.x": "exp.yaml, line 3", "a.y": "base.yaml, line 1"}
+    assert shown["a.z"] == {"value": 4, "origin": "Override 'a.z=4'"}

@@ -56,7 +56,7 @@ def _without(fields: dict[str, Any], name: str) -> dict[str, Any]:
 
 class _Builder:
     def __init__(self) -> None:
-        self._tensors: dict[Stub, Tensor] = {}
+        self._done: dict[int, tuple[Any, Any, int]] = {}
         self._open: set[int] = set()
         self._count = 0
 
@@ -70,13 +70,19 @@ class _Builder:
             return bytes(node) if isinstance(node, bytearray) else node
         if id(node) in self._open:
             return "<itself>"
-        self._open.add(id(node))
-        try:
+        if id(node) in self._done:  # Built once, but counted each time: whoever walks the result meets it again.
+            self._count += self._done[id(node)][2]
+        else:
+            self._open.add(id(node))
+            before = self._count
             if isinstance(node, Stub):
-                return self._object(node)
-            return dict(self._pairs(node)) if isinstance(node, dict) else type(node)(map(self.value, node))
-        finally:
+                built = self._object(node)
+            else:
+                built = dict(self._pairs(node)) if isinstance(node, dict) else type(node)(map(self.value, node))
             self._open.remove(id(node))
+            self._done[id(node)] = node, built, self._count - before
+        self._visit(0)
+        return self._done[id(node)][1]
 
     def _visit(self, depth: int) -> None:
         self._count += 1
@@ -92,9 +98,7 @@ class _Builder:
         home, _, name = stub.name.rpartition(".")
         fields, args = _attributes(stub), stub.args
         if home.startswith("torch.") and name.startswith("_rebuild"):
-            if stub not in self._tensors:
-                self._tensors[stub] = self._tensor(name, args)
-            return self._tensors[stub]
+            return self._tensor(name, args)
         if "_parameters" in fields and "_modules" in fields:
             return OrderedDict(self._weights(stub, ""))
         if "param_groups" in fields and "state" in fields:
