@@ -32,7 +32,9 @@ _SHORT = {"jr": "junior", "sr": "senior", "esq": "esquire", "co": "company", "co
           "inc": "incorporated", "dept": "department", "ave": "avenue", "blvd": "boulevard", "rd": "road",
           "etc": "et cetera"}
 _SIGNS = {"&": "and", "+": "plus", "=": "equals", "@": "at", "%": "percent", "×": "times", "÷": "divided by",
-          "±": "plus or minus", "°": "degrees", "²": "squared", "³": "cubed", "§": "section"}
+          "±": "plus or minus", "°": "degrees", "²": "squared", "³": "cubed", "§": "section", "#": "hash"}
+_NUMBERED = ("act", "article", "book", "chapter", "class", "part", "phase", "scene", "section", "stage", "title",
+             "type", "volume", "war")
 # fmt: on
 _WHOLE = r"(?:[1-9]\d{0,2}(?:,\d{3}){1,6}(?!\d)|\d++)"
 _NUMBER = rf"(?<!\d)(?:{_WHOLE}(?:\.\d++)?|(?<![\w.])\.\d++)"
@@ -109,12 +111,21 @@ def _time(match: re.Match[str]) -> str:
 
 
 def _fraction(match: re.Match[str]) -> str:
-    whole, top, bottom = match.groups()
+    whole, top, bottom, unit = match.groups()
+    unit = f" {_UNITS[unit].replace('|', 's' * bool(whole))}" if unit else ""
     if int(top) >= int(bottom):
-        return f"{_number(whole) if whole else ''} {_number(top)} {_number(bottom)}"  # As in 24/7.
+        return f"{_number(whole) if whole else ''} {_number(top)} {_number(bottom)}{unit}"  # As in 24/7.
     one = {"2": "half", "4": "quarter", "100": "hundredth"}.get(bottom) or _ordinal(bottom)
     part = f"{'a' if whole and one[0] != 'e' else 'one'} {one}" if top == "1" else f"{_number(top)} {one}s"
-    return f"{_number(whole)} and {part}" if whole else part
+    return (f"{_number(whole)} and {part}" if whole else part) + unit
+
+
+def _roman(match: re.Match[str]) -> str:
+    values = [{"I": 1, "V": 5, "X": 10}[letter] for letter in match[2]]
+    number = sum(-value if value < after else value for value, after in zip(values, [*values[1:], 0], strict=True))
+    if match[1].lower() in _NUMBERED:
+        return f"{match[1]} {cardinal(number)}"
+    return f"{match[1]} the {_ordinal(str(number))}" if len(values) > 1 else match[0]  # Not Malcolm X.
 
 
 def _abbreviation(match: re.Match[str]) -> str:
@@ -163,11 +174,11 @@ _RULES: list[tuple[str, Callable[[re.Match[str]], str]]] = [
     (r"~(?=\d)", lambda m: "about "),
     (rf"([$£€¥]) ?({_NUMBER})(?: ({_either(_SCALES)})\b|((?i:bn|[kmb]))\b)?", _money),
     (rf"({_NUMBER}) ?([$£€¥])", lambda m: f"{_number(m[1])} {_CURRENCIES[m[2]][m[1] != '1']}"),
+    (rf"(?<![\d/.])(?:(\d{{1,3}}) +)?([1-9]\d?)/([1-9]\d{{0,2}})(?![\d/])(?: *({_either(_UNITS)})(?!\w))?", _fraction),
     (
         rf"({_NUMBER}) ?({_either(_UNITS)})(?!\w)",
         lambda m: f"{_number(m[1])} {_UNITS[m[2]].replace('|', 's' * (m[1] != '1'))}",
     ),
-    (r"(?<![\d/.])(?:(\d{1,3}) +)?([1-9]\d?)/([1-9]\d{0,2})(?![\d/])", _fraction),
     (rf"(?<!\d)({_WHOLE})(?i:st|nd|rd|th)\b", lambda m: _ordinal(m[1])),
     (
         rf"(?<!\d)(?:({_YEAR})|'?([1-9]0))'?s\b",
@@ -177,7 +188,8 @@ _RULES: list[tuple[str, Callable[[re.Match[str]], str]]] = [
     (rf"(?<!\d)(?<!\d[.,]){_YEAR}(?![\d%]|[.,]\d)", lambda m: _year(m[0])),
     (_NUMBER, lambda m: _number(m[0])),
     (r"(?<![\w.])(?:[A-Z]\.){2,}", lambda m: " ".join(m[0][::2]) + "." * (m.end() == len(m.string))),
-    (r"(?<=\w)\.(?=(?:com|org|net|edu|gov|io)\b)", lambda m: " dot "),
+    (r"(?:(?<=\w)\.[\w-]{1,63}+){0,4}(?<=\w)\.(?:com|org|net|edu|gov|io)\b", lambda m: m[0].replace(".", " dot ")),
+    (r"\b([A-Z][a-z]++) (?=[IVX])(X{0,3}(?:IX|IV|V?I{0,3}))(?![\w'-])(?<! )(?<! I(?= [a-z]))", _roman),
     (_either(_SIGNS), lambda m: f" {_SIGNS[m[0]]} "),
 ]
 

@@ -48,9 +48,8 @@ def cardinal(number: int) -> str:
 def _number(text: str, *, amount: bool = True) -> str:
     """Digits that are not known to be an `amount` are a code if there are many."""
     whole, point, fraction = text.replace(",", "").partition(".")
-    is_code = len(whole) > (16 if amount or point or "," in text or whole.endswith("0000") else 8) or whole.startswith(
-        "0"
-    )
+    longest = 16 if amount or point or "," in text or whole.endswith("0000") else 8
+    is_code = len(whole) > longest or whole.startswith("0")
     return (digits(whole) if is_code else cardinal(int(whole))) + (f"点{digits(fraction)}" if point else "")
 
 
@@ -104,6 +103,7 @@ _RULES: list[tuple[str, Callable[[re.Match[str]], str]]] = [
     (r"(?<=[年月日号])[-~—](?=[\d零一二])|(?<=:\d\d) ?[-~—] ?(?=\d\d?:)", lambda m: "到"),
     (r"(?<![\d:])([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?(?!\d)分?", _time),
     (r"(?<=\d):(?=\d)", lambda m: "比"),
+    (r"(?<![A-Za-z])N[Oo]\. ?(?=\d)", lambda m: "第"),
     (
         r"(?<![\d.¥$€£])(\+86[- ]?)?(1[3-9]\d[- ]?\d{4}[- ]?\d{4}|(?:0\d{2,3}[- ]?|\(0\d{2,3}\) ?)[1-9]\d{6,7}"
         rf"|[48]00-\d{{3,4}}-?\d{{3,4}})(?!\d|\.\d|{_COUNTED})",

@@ -5,11 +5,12 @@ import re
 import unicodedata
 
 _SYLLABLE = (
-    "(?:(?:[zcs]h|[bpmfdtnlgkhjqxrzcs])?"
+    "(?![iuv])(?:(?:[zcs]h|[bpmfdtnlgkhjqxrzcs])?"
     "(?:[iu]?ang|[iu]?an|u?ai|i?ao|[iu]?a|u?eng|u?en|u?ei|[iuv]?e|i?ong|i?ou|[iu]?o|ing|in|iu|ui|un|van|vn|[iuv])r?"
     "|y(?:ang|an|ao|a|e|ing|in|i|ong|ou|o|uan|un|ue|u|van|vn|ve|v)r?|w(?:ang|an|ai|a|eng|en|ei|o|u)r?|h?ng|h?m|n|r)"
 )
 _TONES = {"\u0304": "1", "\u0301": "2", "\u030c": "3", "\u0300": "4"}
+_MARK = f"[{''.join(_TONES)}]"
 # A run of Latin letters and digits, in which "u:" is ü.
 WORD = re.compile(r"(?<![0-9])(?:[nl]u:(?=e?[0-5])|[A-Za-zÀ-ÖØ-öø-ǜǹḿ])(?:[nl]u:(?=e?[0-5])|[A-Za-zÀ-ÖØ-öø-ǜǹḿ0-9])*")
 
@@ -23,7 +24,7 @@ def numbered(syllable: str) -> str:
 
 
 def syllables(word: str, *, toneless: bool = False) -> list[str] | None:
-    """The syllables of a word such as `ni3`, `ni3hao3` or `hǎo`, or `None` if it is not pinyin.
+    """The syllables of a word such as `ni3`, `ni3hao3` or `nǐhǎo`, or `None` if it is not pinyin.
 
     `toneless` lets a syllable without any tone count too, as a neutral one.
     """
@@ -31,11 +32,19 @@ def syllables(word: str, *, toneless: bool = False) -> list[str] | None:
         return None
     letters = unicodedata.normalize("NFD", word.lower()).replace("u\u0308", "v").replace("u:", "v")
     parts = re.findall(r"[^0-5]+[0-5]?|.", letters)
+    if len(parts) == 1 and re.search(_MARK, letters):
+        parts = _parted(letters)
     for part in parts:
-        bare, tones = re.subn(f"[0-5{''.join(_TONES)}]", "", part)
+        bare, tones = re.subn(f"[0-5]|{_MARK}", "", part)
         if tones > 1 or not (tones or toneless) or not re.fullmatch(_SYLLABLE, bare):
             return None
     return [numbered(part) for part in parts]
+
+
+def _parted(letters: str) -> list[str]:
+    """Cut a word with tone marks. An n, g or r before a vowel begins the next syllable, as pinyin's spelling has it."""
+    vowels = "[aeiouv]"
+    return re.findall(f"[^aeiouv]*+{vowels}++{_MARK}?{vowels}*+(?:ng?(?!{vowels}))?(?:r(?!{vowels}))?|.+", letters)
 
 
 def is_pinyin(text: str) -> bool:

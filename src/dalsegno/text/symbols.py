@@ -33,7 +33,7 @@ def located(symbol: str, offset: int, source: str | Reading) -> str:
         return f"{name} at position {offset + 1}"
     if not (source.language == "zh" and symbol in string.ascii_lowercase + string.digits):
         for character in dict.fromkeys(source.text):
-            if symbol.lower() in (characters.folded(character) + character).lower():
+            if symbol.lower() in (characters.plainly_punctuated(characters.folded(character)) + character).lower():
                 return f"{name} at position {source.text.index(character) + 1}"
     word = source.pronunciation[:offset].rpartition(" ")[2] + source.pronunciation[offset:].partition(" ")[0]
     return f"{name} in {word[:40]!r}, at position {offset + 1} of the pronunciation"
