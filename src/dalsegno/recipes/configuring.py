@@ -30,7 +30,9 @@ def for_training(name: str, file: Path | None, overrides: Sequence[str], **optio
             for section in sections:
                 values = values.get(section) if isinstance(values, dict) else None
             if isinstance(values, dict) and isinstance(values.get(key), str):
-                values[key] = str(file.parent / os.path.expanduser(values[key]))
+                path = file.parent / os.path.expanduser(values[key])
+                if key in PATHS or os.path.exists(path):  # The others may hold text instead.
+                    values[key] = str(path)
         layer = layer.under(own)
     layer = layer.under(Layer({key: str(value) for key, value in options.items() if value is not None}, {}))
     typed = [each.partition("=")[2] for each in overrides if each.startswith("init=")]
