@@ -105,7 +105,10 @@ def published(shared, tmp_path_factory):
     state = {key.replace("upsampler", "ups"): value for key, value in theirs.state_dict().items() if "." in key}
     torch.save({"generator": state}, folder / "g_00002500")
     mpd = MultiPeriod([2, 3], [4, 8]).state_dict()
-    old = {key.replace("parametrizations.", "").replace(".original0", "_g").replace(".original1", "_v"): value for key, value in mpd.items()}
+    old = {
+        key.replace("parametrizations.", "").replace(".original0", "_g").replace(".original1", "_v"): value
+        for key, value in mpd.items()
+    }
     torch.save({"mpd": old, "steps": 2500, "epoch": 3}, folder / "do_00002500")
     return folder, theirs, mpd
 

@@ -156,10 +156,10 @@ def assert_goes_on_as(original, folder, step):
     ours = Original(seed=5)
     with ds.Run(folder, {"my": "config"}) as run:
         run.track(**{name: getattr(ours, name) for name in names})
-        for number in run.steps(until=step + 1):
+        for _ in run.steps(until=step + 1):
             ours.step()
     original.step()
-    assert number == step + 1 and {"g", "opt_g"} <= set(names)
+    assert ds.load(folder).step == step + 1 and {"g", "opt_g"} <= set(names)
     for name in {"g", "mpd", "msd"} & set(names):
         torch.testing.assert_close(ds.load(folder)[name], getattr(original, name).state_dict(), rtol=0, atol=0)
 
@@ -312,7 +312,11 @@ def test_nothing_in_a_file_runs(tmp_path, folder, cli, zipped):
 def test_values_are_those_of_torch_load(tmp_path, zipped):
     base = torch.arange(24.0).view(4, 6)
     kinds = (torch.float16, torch.bfloat16, torch.float64, torch.int64, torch.bool, torch.uint8, torch.complex64)
-    tensors = {str(kind): base.to(kind) for kind in kinds} | {"view": base.T[1:, ::2], "none": base[:0], "one": base[1, 1]}
+    tensors = {str(kind): base.to(kind) for kind in kinds} | {
+        "view": base.T[1:, ::2],
+        "none": base[:0],
+        "one": base[1, 1],
+    }
     plain = {"text": "汉字", "tuple": (1, None), "set": {2}, "size": base.shape, "dtype": torch.half, "bytes": b"\xff"}
     content = {"model": tensors, "array": np.arange(6).reshape(2, 3).T, "scalar": np.float32(0.5), **plain}
     checkpoint = ds.load(save(content, tmp_path / "a.pt", _use_new_zipfile_serialization=zipped))

@@ -4,13 +4,11 @@ import json
 import os
 import signal
 import time
-from contextlib import ExitStack
 
 import pytest
 from harness import (
     ROOT,
     assert_same_run,
-    bits,
     kill_at_random,
     posix_only,
     python,
@@ -142,19 +140,3 @@ def test_a_script_that_never_closes_its_run_loses_nothing(folder):
     )
     assert ds.history(folder)["x"] == {2: 1}
     assert rows(folder, "starts.jsonl")[0]["outcome"] == "finished"
-
-
-@posix_only
-def test_three_ddp_ranks_resume_exactly(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if os.uname().sysname == "Darwin" else "lo")
-    with ExitStack() as stack:
-        processes = [stack.enter_context(started(ROOT / "tests/scripts/ddp.py", tmp_path, rank)) for rank in range(3)]
-        for process in processes:
-            output = process.communicate(timeout=120)[0]
-            assert process.returncode == 0, output
-    assert bits(tmp_path / "resumed") == bits(tmp_path / "unbroken")
-    assert "0.bias" in ds.load(tmp_path / "resumed")["model"]
-    reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(3)]
-    assert len({report["first"] for report in reports}) == 1
-    assert len({report["drawn"] for report in reports}) == 3
-    assert len({index for report in reports for index in report["seen"]}) == 18

@@ -97,7 +97,7 @@ def test_any_nested_state_round_trips(tmp_path_factory, state):
     json.dumps(encoded.tree, allow_nan=False)
     copies = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in encoded.tensors.items()}
     tensorfile.write(path, tree.Encoded(encoded.tree, copies))
-    assert_identical(tensorfile.read(path), state)
+    assert_identical(tensorfile.read({0: path}), state)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,9 @@ def assert_equal(first, second):
     torch.testing.assert_close(list(first.parameters()), list(second.parameters()), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("spelling", ["{}.{}", "module.{}.{}", "_orig_mod.module.{}.{}", "module.{}._orig_mod.{}", "{}.module.{}"])
+@pytest.mark.parametrize(
+    "spelling", ["{}.{}", "module.{}.{}", "_orig_mod.module.{}.{}", "module.{}._orig_mod.{}", "{}.module.{}"]
+)
 @pytest.mark.parametrize("wrap", [lambda module: module, nn.DataParallel, torch.compile])
 def test_wrappers_on_either_side_do_not_matter(spelling, wrap):
     source, target = pair(), pair()
@@ -52,7 +54,9 @@ SPECTRAL_NORMS = [nn.utils.spectral_norm, parametrizations.spectral_norm]
 
 
 @pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d])
-@pytest.mark.parametrize(("first", "second"), [(a, b) for group in (WEIGHT_NORMS, SPECTRAL_NORMS) for a in group for b in group])
+@pytest.mark.parametrize(
+    ("first", "second"), [(a, b) for group in (WEIGHT_NORMS, SPECTRAL_NORMS) for a in group for b in group]
+)
 def test_every_spelling_of_a_norm_gives_the_same_function(kind, first, second):
     source, target = (nn.Sequential(norm(kind(4, 5, 3))) for norm in (first, second))
     for weight in source.parameters():
@@ -86,7 +90,9 @@ def test_a_weight_left_unloaded_is_an_error_unless_allowed():
     source = pair(enc=nn.Linear(2, 3), dec=nn.Linear(3, 9), extra=nn.Linear(1, 1))
     target = pair(enc=nn.Linear(2, 3), dec=nn.Linear(3, 2), new=nn.Linear(1, 1))
     before = copy.deepcopy(target)
-    with pytest.raises(ds.CheckpointError, match=r"(?s)new.weight.*extra.weight.*\[9, 3\], not \[2, 3\].*skip=") as raised:
+    with pytest.raises(
+        ds.CheckpointError, match=r"(?s)new.weight.*extra.weight.*\[9, 3\], not \[2, 3\].*skip="
+    ) as raised:
         ds.warm_start(target, source.state_dict())
     assert_equal(target, before)
     report = ds.warm_start(target, source.state_dict(), skip=raised.value.prefixes)

@@ -20,13 +20,19 @@ class Damaged(CheckpointError):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Entry:
-    """One tracked object's file. `parameters` counts a module's weights, each tied one once."""
+    """One tracked object's file, of one rank. `parameters` counts a module's weights, each tied one once."""
 
     file: str
     kind: str
     parameters: int | None = None
     bytes: int = 0
     xxh3: str = ""
+    rank: int = 0
+
+
+def of_rank(name: str, rank: int) -> str:
+    """An object's key in `files`, or its file's name, for a rank. No tracked name starts with an underscore."""
+    return f"_rank{rank}.{name}" if rank else name
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,6 +53,13 @@ class Manifest:
     def size(self) -> int:
         """Bytes on disk, without the manifest."""
         return sum(entry.bytes for entry in self.files.values())
+
+    def objects(self) -> dict[str, dict[int, Entry]]:
+        """Each tracked name's files, by rank. A rank that is like rank 0 has none."""
+        found: dict[str, dict[int, Entry]] = {}
+        for key, entry in self.files.items():
+            found.setdefault(key.removeprefix(of_rank("", entry.rank)), {})[entry.rank] = entry
+        return found
 
     def to_json(self) -> str:
         """The file's text."""

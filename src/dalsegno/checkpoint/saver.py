@@ -1,21 +1,27 @@
-"""Saving in the background: the loop waits for one copy of the state, and a thread does the rest."""
+"""Saving in the background: the loop waits for one copy of the state, and a thread does the rest.
+
+Each rank has such a thread, and they take every stage together, so that a save succeeds or fails on all.
+"""
 
 import dataclasses
 import shutil
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dalsegno import files
 from dalsegno.checkpoint import finite, retention, tensorfile
-from dalsegno.checkpoint.manifest import Entry, Manifest
+from dalsegno.checkpoint.manifest import Entry, Manifest, of_rank
 from dalsegno.checkpoint.store import Store, checksum
 from dalsegno.checkpoint.tree import Encoded
 from dalsegno.errors import CheckpointError, Error, listing
+from dalsegno.ranks import Ranks
 
 
 class Part(NamedTuple):
@@ -30,14 +36,15 @@ class Saver:
     """Writes one checkpoint at a time. A failure is raised by the next call of any method.
 
     Attributes:
-        manifests: The published checkpoints. Read it only after `wait`.
+        manifests: The published checkpoints, on the primary rank. Read it only after `wait`.
         warnings: Messages for the loop's thread to take.
     """
 
-    def __init__(self, store: Store, keep: retention.Keep) -> None:
-        self.manifests = store.manifests()
+    def __init__(self, store: Store, keep: retention.Keep, ranks: Ranks) -> None:
+        """`ranks` is for this saver's thread alone."""
+        self.manifests = store.manifests() if ranks.primary else {}
         self.warnings: deque[str] = deque()
-        self._store, self._keep = store, keep
+        self._store, self._keep, self._ranks = store, keep, ranks
         self._buffers: dict[tuple[str, str], Tensor] = {}
         self._thread: threading.Thread | None = None
         self._failure: BaseException | None = None
@@ -45,8 +52,8 @@ class Saver:
         self._abandoned = False
         self._publishing = threading.Lock()
 
-    def save(self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest]) -> None:
-        """Copy the parts and return. `describe` is called in the background, just before publishing."""
+    def save(self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest] | None) -> None:
+        """Copy the parts and return. The primary's `describe` is called in the background, just before publishing."""
         self.wait()
         spare, self._buffers = self._buffers, {}
         copies = {}
@@ -64,10 +71,8 @@ class Saver:
 
     def amend(self, manifest: Manifest) -> None:
         """Replace the manifest of a published checkpoint, at once."""
-        try:
+        with self._writing(manifest.step):
             self._store.amend(manifest)
-        except OSError as error:
-            raise self._unwritten(manifest.step, error) from error
         self.manifests[manifest.step] = manifest
 
     def check(self) -> None:
@@ -100,28 +105,78 @@ class Saver:
             )
         self._short_of_space = short
 
-    def _work(self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest]) -> None:
+    def _work(self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest] | None) -> None:
+        ranks, draft = self._ranks, self._store.path(step, "partial-")
         try:
-            self._refuse_non_finite(step, parts)
-            with self._store.drafting(step) as draft:
-                entries = {}
-                for name, part in parts.items():
-                    path = draft / part.entry.file
-                    tensorfile.write(path, part.state)
-                    entries[name] = dataclasses.replace(part.entry, bytes=path.stat().st_size, xxh3=checksum(path))
-                manifest = dataclasses.replace(describe(), files=entries)
-                self._store.seal(draft, manifest)
-                with self._publishing:
-                    if self._abandoned:
-                        return
+            with self._writing(step), ExitStack() as stack:
+
+                def begin() -> dict[str, dict[str, str]]:
+                    with self._writing(step):
+                        stack.enter_context(self._store.drafting(step))
+                    return digests
+
+                digests = {name: tensorfile.digests(part.state) for name, part in parts.items() if ranks.size > 1}
+                faults = ranks.gathered(self._non_finite(parts))
+                ranks.on_primary(lambda: self._refuse(step, faults))
+                own = self._unlike(ranks.on_primary(begin), digests, parts)
+                written = ranks.gathered(self._written(draft, own))
+                ranks.on_primary(lambda: self._publish(step, draft, written, describe))
+            if ranks.primary:
+                with self._writing(step):
+                    self.check_space(parts.values())
+        except BaseException as error:
+            self._failure = error
+            if not isinstance(error, Error):
+                ranks.close()
+
+    def _unlike(
+        self,
+        first: Mapping[str, Mapping[str, str]],
+        digests: Mapping[str, Mapping[str, str]],
+        parts: Mapping[str, Part],
+    ) -> Mapping[str, Part]:
+        """What this rank must write, given the digests of the primary's parts and of its own."""
+        if self._ranks.primary:
+            return parts
+        own = {}
+        for name, part in parts.items():
+            if odd := {key for key, digest in digests[name].items() if first.get(name, {}).get(key) != digest}:
+                tensors = {key: tensor for key, tensor in part.state.tensors.items() if key in odd}
+                own[name] = part._replace(state=Encoded(part.state.tree, tensors))
+        return own
+
+    def _written(self, draft: Path, parts: Mapping[str, Part]) -> dict[str, Entry] | OSError:
+        rank, entries = self._ranks.rank, {}
+        try:
+            draft.mkdir(exist_ok=True)  # It exists, but a network file system may still remember otherwise.
+            for name, part in parts.items():
+                path = draft / of_rank(part.entry.file, rank)
+                tensorfile.write(path, part.state)
+                facts: dict[str, Any] = {"file": path.name, "bytes": path.stat().st_size, "xxh3": checksum(path)}
+                entries[of_rank(name, rank)] = dataclasses.replace(part.entry, rank=rank, **facts)
+                if rank:  # The primary's flush does not reach another machine's cache.
+                    files.sync(path)
+        except OSError as error:
+            return OSError(error.errno, f"{error.strerror or error} on rank {rank}") if rank else error
+        return entries
+
+    def _publish(
+        self, step: int, draft: Path, written: list[dict[str, Entry] | OSError], describe: Callable[[], Manifest] | None
+    ) -> None:
+        assert describe is not None
+        with self._writing(step):
+            entries: dict[str, Entry] = {}
+            for each in written:
+                if isinstance(each, OSError):
+                    raise each
+                entries |= each
+            manifest = dataclasses.replace(describe(), files=entries)
+            self._store.seal(draft, manifest)
+            with self._publishing:
+                if not self._abandoned:
                     self._store.publish(draft, step)
                     self.manifests[step] = manifest
                     self._prune()
-            self.check_space(parts.values())
-        except OSError as error:
-            self._failure = self._unwritten(step, error)
-        except BaseException as error:
-            self._failure = error
 
     def _prune(self) -> None:
         # What the user has deleted by hand no longer counts among the last few.
@@ -135,27 +190,31 @@ class Saver:
             else:
                 del self.manifests[step]
 
-    def _refuse_non_finite(self, step: int, parts: Mapping[str, Part]) -> None:
-        found = [
+    def _non_finite(self, parts: Mapping[str, Part]) -> list[str]:
+        return [
             f"{name}.{key} holds {' and '.join(sorted(faults))}"
             for name, part in parts.items()
             for key, tensor in part.state.tensors.items()
             if (faults := finite.faults(tensor) - part.tolerated(key))
         ]
-        if found:
+
+    def _refuse(self, step: int, faults: list[list[str]]) -> None:
+        if found := list(dict.fromkeys(fault for each in faults for fault in each)):
             raise CheckpointError(
                 f"Step {step} was not saved, because its state is not finite: {listing(found, limit=3)}. "
                 f"{self._survivor()} An exact resume would meet the same values: lower the learning rate, or skip "
                 "updates whose gradient is not finite (run.indices tells which items the batch holds)."
             )
 
-    def _unwritten(self, step: int, error: OSError) -> CheckpointError:
-        failure = CheckpointError(
-            f"Step {step} could not be saved in {self._store.folder}: {error.strerror or error}. {self._survivor()} "
-            "Free some space or mend the cause, then run the same command again."
-        )
-        failure.__cause__ = error
-        return failure
+    @contextmanager
+    def _writing(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise CheckpointError(
+                f"Step {step} could not be saved in {self._store.folder}: {error.strerror or error}. "
+                f"{self._survivor()} Free some space or mend the cause, then run the same command again."
+            ) from error
 
     def _survivor(self) -> str:
         if not self.manifests:

@@ -97,7 +97,7 @@ class Store:
             shutil.rmtree(draft, ignore_errors=True)
 
     def seal(self, draft: Path, manifest: Manifest) -> None:
-        """Add the manifest to a draft, and flush all of it to the disk."""
+        """Add the manifest to a draft, and flush all of it to the disk. Other ranks' files must be visible here."""
         (draft / manifests.NAME).write_bytes(manifest.to_json().encode())
         for name in [*(entry.file for entry in manifest.files.values()), manifests.NAME]:
             files.sync(draft / name)

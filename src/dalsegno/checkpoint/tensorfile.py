@@ -1,13 +1,20 @@
-"""One object's state as a safetensors file, with its tree in the file's metadata."""
+"""One object's state as a safetensors file, with its tree in the file's metadata.
+
+Where ranks differ, each has a file with its own tree, and with those tensors that are not as in rank 0's.
+"""
 
 import json
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
+import xxhash
 
-from dalsegno.checkpoint import tree
+from dalsegno.checkpoint import shards, tree
 from dalsegno.checkpoint.manifest import Damaged
 
 SUFFIX = ".safetensors"
@@ -28,12 +35,38 @@ def write(path: Path, state: tree.Encoded) -> None:
         return  # FAT and some network mounts have no modes.
 
 
-def read(path: Path, *, to_devices: bool = False) -> Any:
-    """The state in a file whose checksum has been verified."""
+def digests(state: tree.Encoded) -> dict[str, str]:
+    """By these, ranks tell where they are alike: one for each contiguous CPU tensor, and under `""` the tree's."""
+    found = {"": xxhash.xxh3_128_hexdigest(json.dumps(state.tree).encode())}
+    for key, tensor in state.tensors.items():
+        data = tensor.view(-1).view(torch.uint8).numpy().data if tensor.numel() else b""
+        found[key] = f"{tensor.dtype} {list(tensor.shape)} {xxhash.xxh3_128_hexdigest(data)}"
+    return found
+
+
+def read(paths: Mapping[int, Path], rank: int = 0, *, to_devices: bool = False) -> Any:
+    """A rank's state, from an object's verified files by rank. Sharded tensors come as `shards.Stored`."""
+    first = _opened(paths[0]) if 0 in paths else tree.Encoded(None, {})
+
+    def of(number: int) -> tree.Encoded:
+        own = _opened(paths[number]) if number and number in paths else first
+        return tree.Encoded(own.tree, first.tensors | own.tensors)
+
+    state, pieces = of(rank), defaultdict[str, list[shards.Piece]](list)
+    try:
+        for each in map(of, paths) if any(tree.nodes(state.tree, "$sharded")) else ():
+            for key, offset in {node["$sharded"]: node["offset"] for node in tree.nodes(each.tree, "$sharded")}.items():
+                pieces[key] += [] if offset is None else [shards.Piece(offset, each.tensors[key])]
+        return tree.decode(state.tree, state.tensors, pieces=pieces, to_devices=to_devices)
+    except (ValueError, KeyError, TypeError) as error:
+        raise Damaged(f"{paths.get(rank) or paths[0]} cannot be decoded ({error})") from error
+
+
+def _opened(path: Path) -> tree.Encoded:
+    """Its tensors are views of the file."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-            return tree.decode(json.loads(file.metadata()[KEY]), tensors, to_devices=to_devices)
+            return tree.Encoded(json.loads(file.metadata()[KEY]), {key: file.get_tensor(key) for key in file.keys()})  # noqa: SIM118
     except (safetensors.SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise Damaged(f"{path} cannot be decoded ({error})") from error
     except RuntimeError as error:

@@ -8,18 +8,20 @@ import json
 import math
 import pathlib
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.checkpoint import shards
 from dalsegno.config.values import Config, to_plain
 from dalsegno.errors import CheckpointError
 
 MAX_DEPTH = 64
 
+_Pieces = Mapping[str, list[shards.Piece]]
 _SEQUENCES: dict[str, Any] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset, "$size": torch.Size}
 _MAPPINGS: dict[str, Any] = {"$dict": dict, "$ordered": OrderedDict, "$counter": Counter, "$default": defaultdict}
 _TAGS = {kind: tag for tag, kind in (_SEQUENCES | _MAPPINGS).items()}
@@ -45,9 +47,22 @@ def encode(state: Any, name: str) -> Encoded:
     return Encoded(encoder.value(state, ()), encoder.tensors)
 
 
-def decode(tree: Any, tensors: Mapping[str, Tensor], *, to_devices: bool = False) -> Any:
-    """The state again, in memory of its own. `to_devices` returns tensors to the device that they came from."""
-    return _Decoder(tensors, to_devices).value(tree)
+def decode(tree: Any, tensors: Mapping[str, Tensor], *, pieces: _Pieces | None = None, to_devices: bool = False) -> Any:
+    """The state again, in memory of its own. `to_devices` returns tensors to the device that they came from.
+
+    A sharded tensor becomes a `shards.Stored` of its `pieces`.
+    """
+    return _Decoder(tensors, pieces or {}, to_devices).value(tree)
+
+
+def nodes(tree: Any, tag: str) -> Iterator[dict[str, Any]]:
+    """All values of one kind."""
+    if isinstance(tree, dict) and tag in tree:
+        yield tree
+    elif isinstance(tree, dict | list):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            if isinstance(child, dict | list):
+                yield from nodes(child, tag)
 
 
 class _Encoder:
@@ -118,6 +133,8 @@ class _Encoder:
     def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
         if torch.nn.parameter.is_lazy(tensor):
             return {"$lazy": None}
+        if shards.is_sharded(tensor):
+            return self._shard(tensor, path)
         if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta or str(tensor.dtype) not in _STORABLE:
             what = f"it is a {type(tensor).__name__} of {tensor.dtype} on {tensor.device}"
             raise self._refusal(path, what, "Only ordinary tensors with data can be stored")
@@ -142,6 +159,22 @@ class _Encoder:
             node["grad"] = True
         self._seen[identity] = node, tensor  # Held, so that its address is not given to another.
         return node
+
+    def _shard(self, tensor: Any, path: tuple[Any, ...]) -> Any:
+        if tensor.is_meta or tensor.is_complex() or any(each.is_partial() for each in tensor.placements):
+            what = f"it is a DTensor of {tensor.dtype} on {tensor.device}, placed as {list(tensor.placements)}"
+            raise self._refusal(path, what, "Only real ones with data, sharded or replicated, can be stored")
+        offset, data = shards.piece(tensor)
+        # By storage, since an empty piece has no address, and all ranks must find the same ties.
+        identity = (data.untyped_storage()._cdata, data.storage_offset(), tensor.shape, tensor.dtype)
+        if identity not in self._seen:
+            spare = shards.is_spare(tensor)
+            key = self._keep(data.new_empty(0) if spare else data, path)
+            self._seen[identity] = (
+                {"$sharded": key, "shape": list(tensor.shape), "offset": None if spare else offset},
+                data,
+            )
+        return self._seen[identity][0]
 
     def _keep(self, tensor: Tensor, path: tuple[Any, ...]) -> str:
         key = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
@@ -171,8 +204,8 @@ _LEAVES: dict[str, Callable[[Any], Any]] = {
 
 
 class _Decoder:
-    def __init__(self, tensors: Mapping[str, Tensor], to_devices: bool) -> None:
-        self._stored, self._to_devices = tensors, to_devices
+    def __init__(self, tensors: Mapping[str, Tensor], pieces: _Pieces, to_devices: bool) -> None:
+        self._stored, self._pieces, self._to_devices = tensors, pieces, to_devices
         self._made: dict[str, Tensor] = {}
 
     def value(self, node: Any) -> Any:
@@ -188,6 +221,8 @@ class _Decoder:
             if body not in self._made:
                 self._made[body] = self._tensor(node)
             return self._made[body]
+        if tag == "$sharded":
+            return shards.Stored(node["shape"], self._pieces[body])
         if tag in _LEAVES:
             return _LEAVES[tag](body)
         if tag in _SEQUENCES:

@@ -27,9 +27,12 @@ def demo(*overrides: str, out: Path = Path("runs/demo"), restart: bool = False) 
         Set the old run aside and begin anew.
     """
     from dalsegno.journal import metrics
+    from dalsegno.ranks import is_primary
     from dalsegno.recipes import configuring
 
     _train(configuring.for_training("vocoder", None, [*_DEMO, *overrides]), out, restart=restart)
+    if not is_primary():
+        return
     heard = [row for row in metrics.rows(out) if "val/sample_1" in row]
     first, last = heard[0], heard[-1]
     print(f"The held-out mel error went from {first['val/mel']:.3f} to {last['val/mel']:.3f}. Listen:")
@@ -144,8 +147,11 @@ def _seconds(text: str | None) -> float | None:
 
 
 def _say_what_next(out: Path, recipe: str) -> None:
+    from dalsegno.ranks import is_primary
     from dalsegno.recipes.recipe import named
 
+    if not is_primary():
+        return
     name = shlex.quote(str(out))
     print(f"The run is in {out}. See and hear it in {out / 'report.html'}. Next:")
     print(f"  dalsegno evaluate {name}\n  dalsegno generate {name} {named(recipe).usage}")

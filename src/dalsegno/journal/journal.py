@@ -88,13 +88,13 @@ class Journal:
         self._thread = threading.Thread(target=self._work, args=(step + 1,), name="journal", daemon=True)
         self._thread.start()
 
-    def add(self, step: int, values: dict[str, Any]) -> None:
-        """Record captured values for a step. More may follow for the same step."""
-        self._rows.append({"step": step, "time": time.time(), **values})
+    def add(self, row: Row) -> None:
+        """Record captured values with their `step` and `time`. More may follow for the same step."""
+        self._rows.append(row)
         if (
             time.monotonic() >= self._due
             or len(self._rows) >= _BATCH_ROWS
-            or any(isinstance(value, Media) for value in values.values())
+            or any(isinstance(value, Media) for value in row.values())
         ):
             self._hand_over(wait=False)
 
@@ -123,7 +123,7 @@ class Journal:
     def _hand_over(self, *, wait: bool = True) -> None:
         """Without `wait`, rows are held back while the queue is full, up to a batch of them."""
         rows, self._rows = self._rows, []
-        waited = _read_devices(rows)
+        waited = read_devices(rows)
         for name, value in list(rows[-1].items()) if rows else ():  # A row with media is handed over at once.
             if isinstance(value, Media) and self._admitted - self._released > _BACKLOG_BYTES:
                 del rows[-1][name]
@@ -209,7 +209,7 @@ class Journal:
             self.warnings.append(text)
 
 
-def _read_devices(rows: list[Row]) -> bool:
+def read_devices(rows: list[Row]) -> bool:
     """Turn tensors into numbers, with one transfer for each device and dtype. True if there were any."""
     groups: dict[tuple[torch.device, torch.dtype], list[tuple[Row, str]]] = {}
     for row in rows:

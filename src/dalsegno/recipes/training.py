@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 import xxhash
-from torch.utils.data import DataLoader
 
 import dalsegno as ds
 from dalsegno import durations, seeding
@@ -18,15 +17,13 @@ from dalsegno.config.values import to_plain
 from dalsegno.data.checking import Findings, amount
 from dalsegno.data.clips import Clip
 from dalsegno.data.measuring import Measures
-from dalsegno.errors import listing
-from dalsegno.recipes import corpus, devices, opening, recipe
+from dalsegno.ranks import Ranks
+from dalsegno.recipes import corpus, devices, job, recipe
+from dalsegno.recipes.learner import Learner
 from dalsegno.recipes.reporting import reported
 from dalsegno.recipes.settings import FREE, RecipeConfig
-from dalsegno.recipes.starting import Init
 from dalsegno.recipes.updates import Updates
 from dalsegno.run import folder
-
-MAX_SKIPS_IN_A_ROW = 5
 
 
 def train(
@@ -39,10 +36,24 @@ def train(
 ) -> None:
     """Train up to `config.steps`, going on from what `out` holds. `time_limit` is in seconds, for this start."""
     deadline = None if time_limit is None else time.monotonic() + time_limit
-    device, kind = devices.choose(config.device), recipe.named(config.recipe)
-    folder.refuse_if_taken(out)  # Now, since reading the data may take a while.
+    with job.joined(config.device) as (device, team):
+        _train(config, out, device, team, restart, allow_changes, deadline)
+
+
+def _train(
+    config: RecipeConfig,
+    out: Path,
+    device: torch.device,
+    team: Ranks,
+    restart: bool,
+    allow_changes: Iterable[str],
+    deadline: float | None,
+) -> None:
+    """The primary alone reads the data's files, surveys them and validates. The others are told the results."""
+    kind = recipe.named(config.recipe)
+    team.on_primary(lambda: folder.refuse_if_taken(out))  # Now, since reading the data may take a while.
     data, measures = Path(config.data or out / folder.CORPUS), Measures(out / folder.MEASURES)
-    findings = corpus.checked(config, data, config.val_data, measures) if config.data else None
+    findings = team.on_primary(lambda: corpus.checked(config, data, config.val_data, measures) if config.data else None)
     with (
         reported(out) as reporting,
         ds.Run(
@@ -58,10 +69,12 @@ def train(
             media_budget=config.media_budget,
         ) as run,
     ):
-        findings = findings or corpus.checked(config, kind.corpus(data), config.val_data, measures)
-        measures.save(out / folder.MEASURES)
+        findings = findings or team.on_primary(
+            lambda: corpus.checked(config, kind.corpus(data), config.val_data, measures)
+        )
+        team.on_primary(lambda: measures.save(out / folder.MEASURES))
         clips, held_out = _split(run, findings, data)
-        run.info(f"Device: {device}.")
+        run.info(f"Device: {device}" + (f", and {team.size - 1} more processes." if team.size > 1 else "."))
         conventions: dict[str, Any] = {}
         run.track(conventions=conventions)
         setup = recipe.Setup(
@@ -74,12 +87,13 @@ def train(
         )
         if not run.resumed:
             with seeding.apart(config.seed, "survey"):
-                conventions.update(to_plain(kind.survey(config, setup)))
-            _rehearse(config, setup, out)
-        learner = _Learner(config, setup, run)
+                conventions.update(team.on_primary(lambda: to_plain(kind.survey(config, setup))))
+            _rehearse(config, setup, out, team)
+        learner = Learner(config, setup, run, team)
         if run.step == 0:
             learner.validate()
-        reporting.set()
+        if team.primary:
+            reporting.set()
         for batch in run.steps(learner.loader, until=config.steps):
             learner.step(batch, run.step)
             if run.every(config.validate_every) or run.last:
@@ -89,67 +103,18 @@ def train(
         run.info(f"Trained to step {run.step:,} in {durations.clock(run.elapsed)}.")
 
 
-class _Learner:
-    """A recipe's trainer, joined to a run."""
-
-    def __init__(self, config: RecipeConfig, setup: recipe.Setup, run: ds.Run) -> None:
-        self._run, self._updates, self._config = run, setup.updates, config
-        self.trainer = trainer = recipe.named(config.recipe).trainer(config, setup)
-        if config.init and not run.resumed:
-            found = opening.opened(Path(config.init), wanted=config.recipe, paired=True)
-            setup.tell(f"Starting from the weights of step {found.checkpoint.step:,} in {config.init}.")
-            parts = {name: getattr(found, name) for name in ("weights", "conventions", "checkpoint")}
-            trainer.start_from(Init(**parts, skip=config.init_skip, tell=setup.tell))
-        run.track(**trainer.tracked, updates=self._updates)
-        dataset: Any = trainer.dataset
-        shuffled = {"batch_size": config.batch_size, "shuffle": True, "drop_last": len(dataset) >= config.batch_size}
-        batching: dict[str, Any] = shuffled if trainer.batches is None else {"batch_sampler": trainer.batches}
-        self.loader = DataLoader(
-            dataset,
-            **batching,
-            collate_fn=trainer.collate,
-            num_workers=config.workers,
-            persistent_workers=config.workers > 0,
-            pin_memory=self._updates.device.type == "cuda",
-        )
-
-    def step(self, batch: Any, step: int) -> None:
-        run, updates = self._run, self._updates
-        run.log(self.trainer.step(batch, step))
-        if faults := updates.end_step():
-            paths = dict.fromkeys(self.trainer.clip(index).path for index in run.indices or ())
-            report = f"Step {step}: {', '.join(faults)}. The batch came from {listing(paths, limit=64)}."
-            run.log({"skipped_updates": updates.skipped})
-            if updates.in_a_row >= MAX_SKIPS_IN_A_ROW:
-                raise ds.Error(
-                    f"{report}\nThat makes {updates.in_a_row} such steps in a row, so training has stopped. Check "
-                    "those clips, or resume with precision=float32 or a lower optim.lr (--allow-change optim.lr)."
-                )
-            run.info(f"{report} The update was skipped.")
-
-    def validate(self) -> None:
-        run, figures = self._run, {}
-        with run.evaluating():
-            values = self.trainer.validate(run.step)
-            run.log({"val": values})
-            figures = {name: float(value) for name, value in values.items() if hasattr(value, "__float__")}
-        if run.step and run.every(self._config.validate_every) and (why := self.trainer.validated(figures, run.step)):
-            run.info(f"Stopping early at step {run.step:,}: {why}.")
-            run.stop()
-
-
-def _rehearse(config: RecipeConfig, setup: recipe.Setup, out: Path) -> None:
+def _rehearse(config: RecipeConfig, setup: recipe.Setup, out: Path, team: Ranks) -> None:
     """Do all that the run will do, once, on a copy: a step of each phase, validation, media, save and reload.
 
     It happens on the run's own disk, and on a random stream of its own.
     """
     stage, device = out / folder.REHEARSAL, setup.updates.device
     setup = dataclasses.replace(setup, updates=Updates(device, setup.updates.dtype), tell=lambda text: None)
-    folder.remove_rehearsal(out)
+    team.on_primary(lambda: folder.remove_rehearsal(out))
     try:
         with seeding.apart("rehearsal"), contextlib.redirect_stderr(io.StringIO()):
             with ds.Run(stage, config, seed=config.seed) as run:
-                learner = _Learner(config, setup, run)
+                learner = Learner(config, setup, run, team)
                 for batch in run.steps(learner.loader, until=len(learner.trainer.phases)):
                     learner.step(batch, learner.trainer.phases[run.step - 1])
                 learner.validate()
@@ -160,7 +125,8 @@ def _rehearse(config: RecipeConfig, setup: recipe.Setup, out: Path) -> None:
             f"{device} ran out of memory in the rehearsal. Lower batch_size (now {config.batch_size})."
         ) from error
     finally:
-        folder.remove_rehearsal(out)
+        if team.primary:
+            folder.remove_rehearsal(out)
 
 
 def _split(run: ds.Run, findings: Findings, data: Path) -> tuple[list[Clip], list[Clip]]:

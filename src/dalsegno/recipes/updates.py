@@ -1,4 +1,4 @@
-"""Optimiser steps under mixed precision, which skip a gradient that is not finite."""
+"""Optimiser steps over all ranks and under mixed precision, which skip a gradient that is not finite."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
+
+from dalsegno import ranks
 
 
 class Updates:
@@ -34,6 +36,8 @@ class Updates:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         optimizer.zero_grad()
         self._scaler.scale(torch.stack(list(terms.values())).sum()).backward(inputs=weights)
+        if ranks.get_world_size() > 1:
+            _average_gradients(weights)
         self._scaler.unscale_(optimizer)
         if torch.nn.utils.clip_grad_norm_(weights, max_norm).isfinite():
             self._scaler.step(optimizer)
@@ -42,7 +46,7 @@ class Updates:
             return True
         broken = [f"loss/{name} is {term.item()}" for name, term in terms.items() if not term.isfinite()]
         # In float16 an overflow is how the scaler finds its scale, until there is none left to give up.
-        if broken or self._scaler.get_scale() <= 1:
+        if ranks.summed(torch.tensor(len(broken), device=self.device)) or self._scaler.get_scale() <= 1:
             self.faults += broken or [f"the gradient of {' + '.join(f'loss/{name}' for name in terms)} is not finite"]
         return False
 
@@ -63,3 +67,17 @@ class Updates:
         self.in_a_row, self.skipped = state["in_a_row"], state["skipped"]
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+
+
+def _average_gradients(weights: list[Tensor]) -> None:
+    """In one message of a fixed layout, so that the order of the sums never changes.
+
+    No DDP wrapper is involved, so a model may be called through any method, several times, or only in part.
+    """
+    trained = [weight for weight in weights if weight.requires_grad]
+    used = trained[0].new_tensor([weight.grad is not None for weight in trained])
+    parts = [weight.new_zeros(weight.numel()) if weight.grad is None else weight.grad.flatten() for weight in trained]
+    flat = ranks.summed(torch.cat([*parts, used]).div_(ranks.get_world_size()))
+    *means, anywhere = flat.split([*map(len, parts), len(used)])
+    for weight, mean, is_used in zip(trained, means, anywhere.tolist(), strict=True):
+        weight.grad = mean.view_as(weight).to(weight.dtype) if is_used else None

@@ -18,6 +18,7 @@ from dalsegno.journal import metrics, starts
 from dalsegno.journal.console import Console
 from dalsegno.journal.journal import Journal
 from dalsegno.journal.relay import Sink
+from dalsegno.ranks import Ranks
 from dalsegno.run import conditions, folder, resuming
 
 
@@ -33,7 +34,6 @@ class Terms:
     restart: bool
     sinks: tuple[Sink, ...]
     media_budget: int
-    processes: int
 
 
 class Archive:
@@ -43,7 +43,7 @@ class Archive:
         resumed: The checkpoint that the run goes on from.
     """
 
-    def __init__(self, path: Path, terms: Terms) -> None:
+    def __init__(self, path: Path, terms: Terms, savers: Ranks) -> None:
         """Check everything first, so that a start which is refused leaves the run as it was."""
         self._path, self._terms = path, terms
         self._config = tree.encode(terms.config, "config").tree
@@ -59,7 +59,7 @@ class Archive:
                 changes = resuming.config_changes(
                     path, self.resumed, self._starts, terms.config, terms.seed, terms.allowed
                 )
-            self._starts.append(conditions.start_row(terms.processes))
+            self._starts.append(conditions.start_row(savers.size))
             self._record(
                 step=self.resumed.step if self.resumed else 0,
                 saved=self.resumed is not None,
@@ -77,7 +77,7 @@ class Archive:
                 sources.write(path / folder.CONFIG, terms.config)
             for change in changes:
                 self.console.info(f"Config change: {change}")
-            self._saver = Saver(store, terms.keep)
+            self._saver = Saver(store, terms.keep, savers)
             if terms.best and self.resumed and (self.resumed.best or {}).get("name") == terms.best.name:
                 since = (self.resumed.best or {})["since"]
                 self._terms = terms = dataclasses.replace(terms, best=dataclasses.replace(terms.best, since=since))
@@ -96,10 +96,17 @@ class Archive:
                 sources.write(self._path / folder.CONFIG, self._terms.config)
             self._record(config=self._config, seed=self._terms.seed, **facts)
             self._saver.check_space(parts)
-        self.poll()
+        self.check()
 
-    def improves(self, values: Mapping[str, Any]) -> bool:
-        """Whether a step's values hold a new best."""
+    def file(self, rows: Iterable[metrics.Row]) -> bool:
+        """Hand rows to the journal, and return whether they hold a new best."""
+        improved = False
+        for row in rows:
+            improved |= self._improves(row)
+            self.journal.add(row)
+        return improved
+
+    def _improves(self, values: Mapping[str, Any]) -> bool:
         rule = self._terms.best
         if rule is None or isinstance(values.get(rule.name, {}), dict) or not hasattr(values[rule.name], "real"):
             return False
@@ -160,7 +167,7 @@ class Archive:
         if (old := self._saver.manifests.get(step)) and row.get("step") == step and row != old.loop["row"]:
             self._saver.amend(dataclasses.replace(old, metrics=metrics.numbers(row), loop=old.loop | {"row": row}))
 
-    def poll(self) -> None:
+    def check(self) -> None:
         """Bring what happened in the background to the loop: warnings, and failures."""
         for messages in (self.journal.warnings, self._saver.warnings):
             while messages:
@@ -174,7 +181,7 @@ class Archive:
     def wait(self) -> None:
         """Return when the save under way is published."""
         self._saver.wait()
-        self.poll()
+        self.check()
 
     def close(self, *, outcome: str, step: int, patient: bool) -> None:
         """Finish writing, record how this start ended, and free the folder."""
@@ -191,7 +198,7 @@ class Archive:
                 self.journal.close(patient=patient)
                 with suppress(OSError):
                     self._record(outcome=outcome, last_step=step, saved=bool(self._saver.manifests))
-            self.poll()
+            self.check()
 
     def _record(self, **facts: Any) -> None:
         starts.write(self._path, [*self._starts[:-1], self._starts[-1] | facts])

@@ -19,9 +19,8 @@ def feed_for(loader: Any, seed: int, ranks: Ranks, warn: Callable[[str], None]) 
         loader = loader.iterable
     if rebuilt.can_rebuild(loader):
         return rebuilt.RebuiltFeed(loader, seed, ranks, warn)
-    # Checkpoints hold the primary's state alone, which would be wrong for other ranks' loaders.
-    stateful = hasattr(loader, "load_state_dict") and ranks.size == 1
-    if stateful and getattr(loader, "use_stateful_dataloader", True):  # Accelerate's has the methods either way.
+    # Accelerate's has the methods whether or not it has state.
+    if hasattr(loader, "load_state_dict") and getattr(loader, "use_stateful_dataloader", True):
         return StatefulFeed(loader, seed, ranks.rank, warn)
     return Feed(loader, seed, ranks.rank, warn)
 

@@ -1,6 +1,7 @@
 """An exponential moving average of a module's weights."""
 
 import copy
+import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dalsegno.checkpoint import shards
 from dalsegno.errors import CheckpointError, ConfigError, listing
 from dalsegno.run import wrappers
 
@@ -37,6 +39,7 @@ class EMA:
             raise ConfigError("EMA needs a module whose lazy parameters exist. Run one batch through it first.")
         self.decay, self.warmup = decay, warmup
         self._module = module
+        self._reshard()
         self._updates = 0
         self._is_applied = False
         # A slot is (owner's table, name), so that a tensor which its module replaces is still found.
@@ -54,6 +57,7 @@ class EMA:
             t.detach().to(torch.promote_types(t.dtype, torch.float32), copy=True) for t in _at(self._weights)
         ]
         self._copies = [tensor.detach().clone() for tensor in _at(self._copied)]
+        self._is_sharded = any(map(shards.is_sharded, self._shadow))
         _LIVE.add(self)
 
     @torch.no_grad()
@@ -63,12 +67,16 @@ class EMA:
             raise ConfigError("ema.update() was called inside ema.applied(). Move it out of that block.")
         self._updates += 1
         decay = min(self.decay, (1 + self._updates) / (10 + self._updates)) if self.warmup else self.decay
-        weights = _at(self._weights)
-        if weights:
+        if self._is_sharded:
+            self._reshard()
+        if weights := _at(self._weights):
+            if self._updates == 1 and any(map(shards.is_sharded, weights)) != self._is_sharded:
+                raise ConfigError("The module was sharded after its EMA was made. Make the EMA after fully_shard.")
             if any(weights[end].device != self._shadow[end].device for end in (0, -1)):
                 self._shadow = [shadow.to(weight.device) for shadow, weight in zip(self._shadow, weights, strict=True)]
             alike = [w if w.dtype is s.dtype else w.to(s.dtype) for w, s in zip(weights, self._shadow, strict=True)]
-            torch._foreach_lerp_(self._shadow, alike, 1 - decay)
+            sides = [list(map(shards.local, side)) if self._is_sharded else side for side in (self._shadow, alike)]
+            torch._foreach_lerp_(sides[0], sides[1], 1 - decay)
         self._copies = [tensor.detach().clone() for tensor in _at(self._copied)]
 
     @torch.no_grad()
@@ -82,14 +90,23 @@ class EMA:
     def applied(self) -> Iterator[None]:
         """Give the module the averaged weights for a block, and its own back afterwards."""
         slots, was_applied = self._weights + self._copied, self._is_applied
+        self._reshard()
         own = [tensor.detach().clone() for tensor in _at(slots)]
         try:
             self._is_applied = True
             _put(slots, self._shadow + self._copies)
             yield
         finally:
+            self._reshard()
             _put(slots, own)
             self._is_applied = was_applied
+
+    def _reshard(self) -> None:
+        """After a forward pass, FSDP2 may hold whole copies in the places of the weights."""
+        home = sys.modules.get("torch.distributed.fsdp")
+        for part in self._module.modules() if home else ():
+            if home and isinstance(part, home.FSDPModule):
+                part.reshard()
 
     def state_dict(self) -> OrderedDict[str, Any]:
         """The module's state dict with averaged weights. The count of updates rides in its `_metadata`."""

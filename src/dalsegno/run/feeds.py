@@ -102,6 +102,8 @@ class Feed:
         announce_epoch(
             epoch, self._loader, getattr(self._loader, "dataset", None), getattr(self._loader, "sampler", None)
         )
+        if hasattr(self._loader, "_num_iter_calls"):  # Fabric's loader counts the epochs itself, from 0.
+            self._loader._num_iter_calls = epoch - 1
         iterator, end = self._begin(epoch), object()
         # Accelerate's loaders tell their last batch to the loop, so a loader whose length is sure is not read ahead.
         sure = isinstance(self._loader, DataLoader) and not isinstance(self._loader.dataset, IterableDataset)
@@ -131,8 +133,9 @@ class Feed:
             batch = following
 
     def _begin(self, epoch: int) -> Iterator[Any]:
-        if isinstance(generator := getattr(self._loader, "generator", None), torch.Generator):
-            generator.manual_seed(seeding.derive(self._seed, "generator", epoch)[0])
+        for name in ("generator", "synchronized_generator"):  # The second shuffles a loader of Accelerate's.
+            if isinstance(generator := getattr(self._loader, name, None), torch.Generator):
+                generator.manual_seed(seeding.derive(self._seed, name, epoch)[0])
         iterator: Iterator[Any] = iter(self._loader)
         return iterator
 

@@ -15,6 +15,7 @@ from dalsegno.config.values import to_plain
 from dalsegno.errors import CheckpointError
 from dalsegno.journal import metrics
 from dalsegno.legacy import parts, reading
+from dalsegno.ranks import Ranks
 from dalsegno.run import course, forking, loading
 from dalsegno.run.feeds import Position
 
@@ -61,7 +62,7 @@ def import_run(source: Path, at: str, out: Path, renames: Iterable[str]) -> Impo
         manifest = Manifest(
             step=step, time=now, metrics=checkpoint.metrics, labels=["imported"], config=config, loop=loop
         )
-        saver = Saver(Store(draft), Keep())
+        saver = Saver(Store(draft), Keep(), Ranks())
         saver.save(step, saved, lambda: manifest)
         try:
             saver.wait()

@@ -56,10 +56,7 @@ def load_some(path: Path, at: int | str, wanted: Callable[[str, str], bool], *, 
         return reading.load(path, at, paired=paired)
 
     def read(folder: Path, manifest: Manifest) -> Checkpoint:
-        def is_read(name: str) -> bool:
-            return not name.startswith("_") and wanted(name, manifest.files[name].kind)
-
-        states = resuming.states(folder, manifest, is_read, to_devices=False)
+        states = resuming.states(folder, manifest, lambda name, kind: not name.startswith("_") and wanted(name, kind))
         return Checkpoint(states, folder, manifest.step, tree.decode(manifest.config, {}), manifest.metrics)
 
     return finding.opened(path, at, read)

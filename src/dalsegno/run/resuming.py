@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dalsegno.checkpoint import tensorfile, tree
+from dalsegno.checkpoint import shards, tensorfile, tree
 from dalsegno.checkpoint.manifest import Damaged, Manifest
 from dalsegno.checkpoint.store import Store, verify
 from dalsegno.config.values import Change, changes
@@ -93,10 +93,20 @@ def _is_inside(value: Any, folder: Path) -> bool:
         return False
 
 
-def states(folder: Path, manifest: Manifest, wanted: Callable[[str], bool], *, to_devices: bool) -> dict[str, Any]:
-    """The wanted states in a verified checkpoint."""
-    return {
-        name: tensorfile.read(folder / entry.file, to_devices=to_devices and entry.kind not in PLACES_ITS_TENSORS)
-        for name, entry in manifest.files.items()
-        if wanted(name)
-    }
+def states(
+    folder: Path, manifest: Manifest, wanted: Callable[[str, str], bool], *, rank: int | None = None
+) -> dict[str, Any]:
+    """The states in a verified checkpoint that are wanted by name and kind.
+
+    A `rank` gets its own if it has any, with tensors on their devices or as `shards.Stored`. Without one, they are
+    rank 0's, whole and on the CPU.
+    """
+    found = {}
+    for name, entries in manifest.objects().items():
+        entry = entries.get(rank or 0, entries.get(0))
+        if entry and wanted(name, entry.kind):
+            paths = {number: folder / each.file for number, each in entries.items()}
+            to_devices = rank is not None and entry.kind not in PLACES_ITS_TENSORS
+            state = tensorfile.read(paths, rank or 0, to_devices=to_devices)
+            found[name] = shards.fitted(state) if rank is None else state
+    return found

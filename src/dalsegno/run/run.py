@@ -16,6 +16,7 @@ import torch
 from dalsegno import durations, files, seeding
 from dalsegno.checkpoint.manifest import Manifest
 from dalsegno.checkpoint.retention import Best, Keep
+from dalsegno.checkpoint.saver import Part
 from dalsegno.checkpoint.store import Store
 from dalsegno.config.values import fields_of, to_plain
 from dalsegno.errors import CheckpointError, ConfigError, Error, whole_number
@@ -25,17 +26,19 @@ from dalsegno.journal.console import Console, as_text
 from dalsegno.journal.journal import capture
 from dalsegno.journal.relay import Sink
 from dalsegno.legacy.parts import EXTRAS
-from dalsegno.ranks import Ranks
-from dalsegno.run import conditions, course, resuming
+from dalsegno.ranks import Lost
+from dalsegno.run import conditions, course, resuming, wrappers
 from dalsegno.run.archive import Archive, Terms
 from dalsegno.run.course import Course
 from dalsegno.run.feeds import Position
 from dalsegno.run.pace import Pace
 from dalsegno.run.probe import Probe
 from dalsegno.run.signals import EXIT_UNFINISHED, Signals
+from dalsegno.run.team import Team
 from dalsegno.run.tracking import Tracked, Tracker
 
 _LOADER = "_loader"
+_RANK = "_rank"
 
 
 class _Phase(enum.Enum):
@@ -50,7 +53,7 @@ class Run:
     """A training run that can be killed anywhere, and goes on from its folder to the same bits.
 
     Creating one locks the folder and seeds `random`, NumPy and torch, so build models afterwards. Use it
-    in a `with` block, or call `close`.
+    in a `with` block, or call `close`. Under `torch.distributed`, every rank creates it and closes it.
 
     Args:
         folder: New, empty, or an earlier start's.
@@ -92,7 +95,6 @@ class Run:
         self._save_steps, self._save_seconds = save_interval(save_every)
         self._seed = whole_number(seed, "seed", least=0)
         self._folder = Path(folder).expanduser().absolute()
-        self._ranks = Ranks()
         terms = Terms(
             config=to_plain({} if config is None else config),
             seed=self._seed,
@@ -102,7 +104,6 @@ class Run:
             restart=restart,
             sinks=relay.checked(sinks),
             media_budget=files.size_from(media_budget, "media_budget"),
-            processes=self._ranks.size,
         )
         self._phase, self._process = _Phase.BEFORE, os.getpid()
         self._step = 0
@@ -115,10 +116,12 @@ class Run:
         self._console = Console(None)
         self._probe = Probe.of(self._folder)
         self._exits = ExitStack()
+        self._team = Team(self._exits)
+        self._ranks = self._team.ranks
         self._signals = Signals()
         self._exits.callback(self._signals.release)
         try:
-            self._take_up(self._ranks.on_primary(lambda: self._open(terms)), terms.allowed)
+            self._take_up(self._open(terms), terms.allowed)
             if deterministic:
                 self._exits.enter_context(conditions.deterministic())
         except BaseException as error:
@@ -131,23 +134,29 @@ class Run:
         seeding.reseed(self._seed, "build")
 
     def _open(self, terms: Terms) -> Manifest | None:
-        self._archive = Archive(self._folder, terms)
-        self._console = self._archive.console
-        return self._archive.resumed
+        try:
+            return self._team.open(self._folder, terms)
+        finally:
+            self._archive = self._team.archive
+            self._console = self._archive.console if self._archive else self._console
 
     def _take_up(self, manifest: Manifest | None, allowed: list[str]) -> None:
         self._earlier = manifest.loop if manifest else {}
         self._step = self._saved_step = manifest.step if manifest else 0
-        self._position = Position(**self._earlier.get("position", {}))
         self._began = self._saved_at = time.monotonic()
         states = None
         if manifest:
-            states = resuming.states(Store(self._folder).path(manifest.step), manifest, bool, to_devices=True)
-        self._loader_state = states.pop(_LOADER, {}).get("state") if states else None
+            path = Store(self._folder).path(manifest.step)
+            states = resuming.states(path, manifest, lambda name, kind: True, rank=self._ranks.rank)
+        own, self._loader_state = (states or {}).pop(_RANK, {}), (states or {}).pop(_LOADER, {}).get("state")
+        if self._earlier.get("conditions", {}).get("processes", self._ranks.size) != self._ranks.size:
+            own, self._loader_state = {}, None  # The data is divided anew, so no rank's place in it holds.
+        self._position = Position(**self._earlier.get("position", {}) | own.get("position", {}))
         # A checkpoint of step 0 may have been saved before everything was tracked, and holds no progress.
         imported = self._earlier.get("imported", False)
         allowed = [*allowed, f"track.{EXTRAS}"] if imported else allowed if self._step else ["track"]
-        self._tracker = Tracker(states, self._earlier.get("settings", {}), allowed, imported=imported)
+        built = own.get("settings", self._earlier.get("settings", {}))
+        self._tracker = Tracker(states, built, allowed, imported=imported)
 
     @property
     def step(self) -> int:
@@ -224,7 +233,7 @@ class Run:
         if feed:
             feed.state, self._loader_state = self._loader_state, None
         plan = Course(feed, self._position, until, epochs, accumulate)
-        for notice in self._tracker.complete():
+        for notice in self._tracker.complete(primary=self._ranks.primary):
             self.info(notice)
         self._course, self._loop = plan, self._iterate(plan)
         # Not the loop itself: the caller must hold the only reference to this one, for `break` to close it.
@@ -238,10 +247,8 @@ class Run:
         """
         self._require_open()
         capture(values, self._values)
-        if self._phase in (_Phase.AFTER, _Phase.BROKEN):
-            self._file_values()
-            if self._archive and self._phase is _Phase.AFTER:
-                self._archive.amend(self._step)
+        if self._phase in (_Phase.AFTER, _Phase.BROKEN) and self._ranks.size == 1:  # Several ranks pool on closing.
+            self._file_late_values()
         elif self._is_past_the_start():
             self._values.clear()
 
@@ -262,7 +269,11 @@ class Run:
         try:
             for module in self._tracker.of_type(torch.nn.Module):
                 module.eval()
-            with torch.no_grad(), seeding.apart(self._seed, "evaluating", self._ranks.rank, generators=generators):
+            with (
+                torch.no_grad(),
+                wrappers.unsynchronised(part for part, _ in modes),
+                seeding.apart(self._seed, "evaluating", self._ranks.rank, generators=generators),
+            ):
                 yield
         finally:
             for part, training in modes:  # Parents first, and by `train`, which some modules override.
@@ -286,9 +297,7 @@ class Run:
         self._labels += [pin] if pin else []
         self._save_wanted = True
         if self._phase is not _Phase.LOOP:
-            self._file_values()
-            self._save()
-            self._settle()
+            self._team.meet("run.save()", self._save_at_once)
 
     def stop(self) -> None:
         """End the loop after this step, and save. The run is then finished, until `until` or `epochs` is raised."""
@@ -337,7 +346,7 @@ class Run:
                 del batch
                 self._values = self._values | pace.figures(self._step, last=self._last or self._stopped)
                 self._end_step(plan)
-            self._settle()
+            self._team.wait()
             self._phase = _Phase.AFTER
             if self._ranks.any(self._signals.reason is not None)[0]:
                 self._leave()
@@ -352,11 +361,13 @@ class Run:
 
     def _begin(self, plan: Course) -> None:
         """Say how the loop starts, and finish step 0."""
+        self._team.meet("run.steps()", self._save_at_once)
         at_start, self._phase = not self._is_past_the_start(), _Phase.LOOP
         self._last = plan.is_over(self._step) or (
             self._earlier.get("finished", False) and self._earlier["limits"] == plan.limits()
         )
         self._stopped |= self._earlier.get("stopped", False) and not plan.is_raised(self._earlier["limits"])
+        self._last, self._stopped = self._ranks.any(self._last, self._stopped)
         self._conditions = conditions.current(self._ranks.size) | plan.facts()
         inexact = []
         if self.resumed and (self._stopped or self._last):
@@ -379,66 +390,74 @@ class Run:
                 inexact=inexact,
             )
             self._console.begin(self._step, self._planned)
-        if self._ranks.any(at_start and self._file_values())[0]:
+        if at_start and self._file_values():
             self._save()
         self._saved_at = time.monotonic()
 
     def _end_step(self, plan: Course) -> None:
         step, archive = self._step, self._archive
-        due = self._file_values() or self._save_wanted or self._last
-        due = due or bool(self._save_steps and step % self._save_steps == 0)
+        due = self._save_wanted or bool(self._save_steps and step % self._save_steps == 0)
         due = due or bool(self._save_seconds and time.monotonic() - self._saved_at >= self._save_seconds)
         due = due or bool(plan.feed and plan.feed.spent)
         if archive:
-            archive.poll()
-            due = due or archive.is_milestone(step)
-            self._console.advance(step, archive.journal.latest)
+            due = archive.is_milestone(step) or due
             if self._probe:
                 due = self._probe.after(step, self.epoch_ended, self._tracker, archive.wait) or due
-        due, self._stopped, leaving = self._ranks.any(due, self._stopped, self._signals.reason is not None)
-        if due or self._stopped or leaving:
+        values, self._values = self._values, {}
+        reasons = due, self._last, self._stopped, self._signals.reason is not None
+        best, due, self._last, self._stopped, leaving = self._team.end_step(step, values, *reasons)
+        if archive:
+            self._console.advance(step, archive.journal.latest)
+        if best or due or self._last or self._stopped or leaving:
             self._save()
         if leaving:
-            self._settle()
+            self._team.wait()
             self._phase = _Phase.AFTER
             self._leave()
 
     def _file_values(self) -> bool:
-        """Hand this step's values to the journal, and return whether they hold a new best."""
+        """Hand what was logged outside the loop to the journal, and return whether it holds a new best."""
         values, self._values = self._values, {}
-        if not self._archive or not (values or (self._step and self._phase is _Phase.LOOP)):
-            return False
-        self._archive.journal.add(self._step, values)
-        return self._archive.improves(values)
+        self._team.hold(self._step, values)
+        return self._team.file()
+
+    def _file_late_values(self) -> None:
+        self._file_values()
+        if self._archive and self._phase is _Phase.AFTER:
+            self._archive.amend(self._step)
+
+    def _save_at_once(self) -> None:
+        self._file_values()
+        self._save()
+        self._team.wait()
 
     def _save(self) -> None:
-        if self._archive:
-            for warning in self._tracker.regrouped():
-                self._warn(warning)
-            parts = {name: tracked.part() for name, tracked in self._tracker.objects.items()}
-            plan = self._course if self._phase is not _Phase.BEFORE else None
+        for warning in self._tracker.regrouped():
+            self._warn(warning)
+        plan = self._course if self._phase is not _Phase.BEFORE else None
+        loop = {
+            "position": course.stored(self._position),
+            "elapsed": round(self.elapsed, 3),
+            "limits": plan.limits() if plan else None,
+            "planned": self._planned if plan else None,
+            "finished": self._last,
+            "stopped": self._stopped and plan is not None,
+            "conditions": self._conditions if plan else {},
+            "settings": self._tracker.settings(),
+        }
+
+        def state() -> dict[str, Part]:
+            objects = dict(self._tracker.objects)
             if plan and plan.feed and plan.feed.state is not None:
-                parts[_LOADER] = Tracked(_LOADER, {"state": plan.feed.state}).part()
-            loop = {
-                "position": course.stored(self._position),
-                "elapsed": round(self.elapsed, 3),
-                "limits": plan.limits() if plan else None,
-                "planned": self._planned if plan else None,
-                "finished": self._last,
-                "stopped": self._stopped and plan is not None,
-                "conditions": self._conditions if plan else {},
-                "settings": self._tracker.settings(),
-            }
-            self._archive.save(self._step, parts, self._labels, loop)
+                objects[_LOADER] = Tracked(_LOADER, {"state": plan.feed.state})
+            if self._ranks.size > 1:  # The manifest has the primary's.
+                place = {name: value for name, value in vars(self._position).items() if name != "indices"}
+                objects[_RANK] = Tracked(_RANK, {"position": place, "settings": loop["settings"]})
+            return {name: tracked.part() for name, tracked in objects.items()}
+
+        self._team.save(self._step, state, self._labels, loop)
         self._labels, self._save_wanted = [], False
         self._saved_step, self._saved_at = self._step, time.monotonic()
-
-    def _settle(self) -> None:
-        """Return once the last save is safe. Inside the loop and at its end, all ranks wait for that."""
-        if self._phase is _Phase.LOOP:
-            self._ranks.on_primary(self._archive.wait if self._archive else lambda: None)
-        elif self._archive:
-            self._archive.wait()
 
     def _leave(self) -> NoReturn:
         reason = self._signals.reason or "a signal to another rank"
@@ -460,30 +479,33 @@ class Run:
             try:
                 # An exception that is being handled explains a broken loop, but is no reason to keep quiet otherwise.
                 broken = self._phase is _Phase.BROKEN
-                self._close_archive(error or (passing if broken else None))
+                self._finish_writing(error or (passing if broken else None), together=not (error or passing or broken))
             finally:
                 self._phase, self._console = _Phase.CLOSED, Console(None)
         if broken and self._signals.reason and not (error or passing):  # It came, and no step ended to honour it.
             raise SystemExit(EXIT_UNFINISHED)
 
-    def _close_archive(self, error: BaseException | None) -> None:
-        if not (archive := self._archive):
-            return
+    def _finish_writing(self, error: BaseException | None, *, together: bool) -> None:
         outcome = self._outcome(error)
         try:
             with ExitStack() as last:
-                last.callback(archive.close, outcome=outcome, step=self._step, patient=not self._signals.impatient)
+                last.callback(self._team.close, outcome=outcome, step=self._step, patient=not self._signals.impatient)
                 if outcome.startswith("failed"):
                     self._console.file(f"The run {outcome}")
-                self._file_values()
+                if together and self._ranks.size > 1:
+                    with suppress(Lost):  # That rank tells of its own failure.
+                        self._team.meet("run.close()", self._save_at_once)
+                        self._file_late_values()
+                self._team.hold(self._step, self._values)
+                self._team.file_own()
                 if error is None and self._phase is _Phase.BROKEN and self._step > self._saved_step:
                     self._warn(
                         f"The loop was left in step {self._step:,}, so {self._step - self._saved_step:,} steps were "
                         "not saved" + (", although run.save() was called" if self._save_wanted else "") + ". To end it "
                         "early and save, call run.stop() and let the step finish, without break."
                     )
-                if self._phase is _Phase.AFTER and self._step:
-                    archive.check_best()
+                if self._archive and self._phase is _Phase.AFTER and self._step:
+                    self._archive.check_best()
         except Error as failure:
             if error is None or isinstance(error, SystemExit):
                 raise

@@ -73,8 +73,11 @@ def _checkpoint(path: Path, check_files: bool = True) -> tuple[dict[str, Any], M
 
 
 def _objects(manifest: Manifest | None) -> dict[str, Any]:
-    entries = manifest.files.items() if manifest else ()
-    return {name: {"kind": each.kind, "parameters": each.parameters, "bytes": each.bytes} for name, each in entries}
+    found = {}
+    for name, by_rank in manifest.objects().items() if manifest else ():
+        first, size = by_rank[min(by_rank)], sum(each.bytes for each in by_rank.values())
+        found[name] = {"kind": first.kind, "parameters": first.parameters, "bytes": size}
+    return found
 
 
 def _state(path: Path, rows: list[starts.Start], newest: Manifest | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from dalsegno import files
-from dalsegno.checkpoint import finite, tensorfile, tree
+from dalsegno.checkpoint import finite, shards, tensorfile, tree
 from dalsegno.checkpoint.manifest import Entry
 from dalsegno.checkpoint.saver import Part
 from dalsegno.config.values import Change
@@ -49,7 +49,7 @@ class Tracked:
             weights = {wrappers.plain_name(module, key) for key, _ in module.named_parameters(remove_duplicate=False)}
             count = sum(weight.numel() for weight in module.parameters() if not nn.parameter.is_lazy(weight))
         elif self.kind == "dict":
-            weights = set(_trainable(state.tree))
+            weights = {node["$tensor"] for node in tree.nodes(state.tree, "$tensor") if node.get("grad")}
 
         def tolerated(key: str) -> frozenset[str]:
             by_design = self._by_design.get(key, _NOTHING)
@@ -71,13 +71,19 @@ class Tracked:
             if imported and self.kind == "module":
                 warm_start(self.target, state)
             else:
-                self._load(state)
+                self._load(shards.fitted(state, self._layout()))
         except (RuntimeError, ValueError, KeyError, TypeError, AttributeError, CheckpointError) as error:
             cause = error.summary if isinstance(error, Misfit) else str(error)
             raise CheckpointError(
                 f"'{self.name}' does not fit its state in the checkpoint: {' '.join(cause.split())[:600]} "
                 "Build it as it was built then, or train in a new folder."
             ) from error
+
+    def _layout(self) -> Any:
+        """What stored tensors are to be sharded like. An optimiser has no state yet, so its weights stand for that."""
+        if self.kind != "optimizer":
+            return self.state()
+        return {"state": [weight for group in self.target.param_groups for weight in group["params"]]}
 
 
 class Tracker:
@@ -128,8 +134,12 @@ class Tracker:
                 wrappers.make_exact(tracked.target)
         self.objects |= {tracked.name: tracked for tracked in added}
 
-    def complete(self) -> Iterator[str]:
-        """Nothing more will be tracked: account for stored state that is left over, and yield notices."""
+    def complete(self, *, primary: bool) -> Iterator[str]:
+        """Nothing more will be tracked: account for stored state that is left over, and yield notices.
+
+        Other ranks need not track all that the primary does.
+        """
+        self._stored = self._stored if primary else None
         if refused := [name for name in self._stored or () if not self._may_differ(name)]:
             raise CheckpointError(
                 f"The checkpoint also holds {listing(map(repr, refused))}, which this script does not track. Track it "
@@ -196,12 +206,3 @@ class Tracker:
             groups = [{key: group[key] for key in built if key in group} for group, built in pairs]
             self._groups[id(settings.bare(tracked.target))] = copy.deepcopy(groups)
         return changes
-
-
-def _trainable(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and "$tensor" in node:
-        if node.get("grad"):
-            yield node["$tensor"]
-    elif isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _trainable(child)

@@ -3,11 +3,12 @@
 import dataclasses
 import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from dalsegno.checkpoint import shards
 from dalsegno.errors import CheckpointError, ConfigError, listing, suggest
 from dalsegno.legacy import naming
 from dalsegno.run import ema, wrappers
@@ -101,7 +102,7 @@ def warm_start(
     _refuse({title: {k: v for k, v in found.items() if k not in skipped} for title, found in problems.items()})
     whole = wrappers.state_dict(module)
     whole.update(taken)
-    wrappers.load_state_dict(module, whole)
+    wrappers.load_state_dict(module, shards.fitted(whole, own))
     ema.restart_unused(module)
     renamed = {name: offered[name].source for name in taken if offered[name].source != name}
     return Report(loaded=list(taken), renamed=renamed, resized=resized, skipped=skipped)
@@ -128,7 +129,7 @@ def _carried(name: str, stored: Tensor, own: Tensor, old: Names, new: Names) -> 
     if stored.shape[1:] != own.shape[1:]:
         return stored, []
     shared = [symbol for symbol in targets if symbol in sources]
-    table = own.detach().clone()
+    table = cast(Any, own).full_tensor().detach() if shards.is_sharded(own) else own.detach().clone()
     table[[targets[symbol] for symbol in shared]] = stored[[sources[symbol] for symbol in shared]].to(table)
     return table, [symbol for symbol in targets if symbol not in sources]
 

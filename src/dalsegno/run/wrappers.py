@@ -1,7 +1,8 @@
-"""DDP and `torch.compile` wrappers: keeping them out of stored names, and making DDP exact."""
+"""DDP and `torch.compile` wrappers: keeping them out of stored names, and making DDP exact and safe to evaluate."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -59,6 +60,22 @@ def state_dict(module: nn.Module, **options: Any) -> Any:
 def load_state_dict(module: nn.Module, state: Mapping[str, Any]) -> None:
     """Load state that has plain names, whatever wraps the module or its parts now."""
     module.load_state_dict(_renamed(module, state, _wrapped_name))
+
+
+@contextmanager
+def unsynchronised(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Keep DDP from broadcasting buffers in a block, which would hang if only one rank enters it.
+
+    A pass without gradients also makes DDP skip its next broadcast, which a resume would not; that is undone.
+    """
+    found = {part: part.require_forward_param_sync for part in modules if isinstance(part, DistributedDataParallel)}
+    try:
+        for part in found:
+            part.require_forward_param_sync = False
+        yield
+    finally:
+        for part, required in found.items():
+            part.require_forward_param_sync = required
 
 
 def make_exact(module: nn.Module) -> None:

@@ -53,8 +53,9 @@ class _RealFourier(nn.Module):
             return functional.conv_transpose1d(frames, kernel, stride=hop)[..., left : left + length]
 
         weight = overlapped(torch.ones_like(log_mel[:1, :1]), self.overlap).clamp_min(1e-3)
-        folded = torch.arange(-left, length + self.mel.n_fft - hop - left).abs() % (2 * length - 2)
-        reflected = torch.minimum(folded, 2 * length - 2 - folded)
+        places = torch.arange(-left, length + self.mel.n_fft - hop - left).abs()
+        period = torch.full_like(places, 2 * length - 2)  # The exporter has no remainder by a symbolic number.
+        reflected = torch.minimum(places % period, period - places % period)
         floor, previous = (SOFTNESS * magnitude).square() + 1e-20, None
         for _ in range(self.generator.projections):
             wave = overlapped((magnitude * phasors).flatten(1, 2), self.synthesis) / weight

@@ -1,0 +1,29 @@
+"""Under torchrun, each example for several ranks: once unbroken, and once in three starts."""
+
+import importlib
+import sys
+import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+
+
+def with_their_loader(example):
+    """Hand the loader to Accelerate or Fabric too."""
+    plain = example.DataLoader
+
+    def loader(*arguments, **options):
+        script = sys._getframe(1).f_locals
+        prepare = script["fabric"].setup_dataloaders if "fabric" in script else script["accelerator"].prepare
+        return prepare(plain(*arguments, **options))
+
+    example.DataLoader = loader
+
+
+warnings.filterwarnings("error", "This resume is not exact")
+for name in sys.argv[2:]:
+    example = importlib.import_module(name.removesuffix("+loader"))
+    if name.endswith("+loader"):
+        with_their_loader(example)
+    for start, steps in [("unbroken", 16), ("resumed", 3), ("resumed", 13), ("resumed", 16)]:
+        example.train(Path(sys.argv[1], name, start), steps)
