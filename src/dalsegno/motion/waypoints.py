@@ -1,0 +1,111 @@
+"""Reading a table of waypoints."""
+
+import csv
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from dalsegno import files
+from dalsegno.errors import DataError, listing
+from dalsegno.motion.animation import uprighting
+from dalsegno.motion.skeleton import Floats
+
+MAX_BYTES = 2**24
+MAX_SECONDS = 3600
+_NAME = re.compile(r"(?:pos(?:ition)?)?[\s_.]*(x|y|z|t|time|sec(?:ond)?s?)(?:_s|\s*[(\[].*[)\]])?")
+_FORM = "Write a header such as time,x,z and then a waypoint a line; time may be left out."
+
+_Row = tuple[int, list[str]]
+
+
+def read(path: Path, up: str, pace: float) -> tuple[Floats, Floats]:
+    """The places, as in a path, and the seconds from the first. Without times they are walked at `pace`."""
+    names, rows = _table(path)
+    if len(rows) < 2:
+        raise DataError(f"{path} has {len(rows)} waypoint{'s' * (not rows)}, and a path needs two. {_FORM}")
+    columns = {name: np.array([_value(path, row, index, name) for row in rows]) for index, name in names.items()}
+    ground = [axis for axis in "xyz" if axis != up[-1]]
+    given = ground if columns.keys() >= set(ground) else sorted(columns.keys() - {"time"})
+    world = np.zeros((len(rows), 3))
+    world[:, ["xyz".index(axis) for axis in ground]] = np.stack([columns[name] for name in given], 1)
+    for name in columns.keys() - {"time", *given}:
+        if np.ptp(columns[name]):
+            warnings.warn(f"{path}: {name} is up for this model, so that column is not used.", stacklevel=2)
+    places = (world @ uprighting(up).T)[:, ::2]
+    if "time" not in columns:
+        times = np.concatenate([[0], np.linalg.norm(np.diff(places, axis=0), axis=1).cumsum()]) / pace
+        if not times[-1]:
+            raise DataError(f"{path}: all waypoints are in one place. To stand there, add a column named time.")
+    elif len(late := np.flatnonzero(np.diff(times := columns["time"] - columns["time"][0]) <= 0)):
+        raise DataError(
+            f"{path}, line {rows[late[0] + 1][0]}: the time is not after the one before. Count seconds from the start."
+        )
+    if times[-1] > MAX_SECONDS:
+        raise DataError(
+            f"{path} would take {times[-1]:,.0f} s, and the limit is {MAX_SECONDS:,}. Times are in seconds, and "
+            f"places in the skeleton's unit, of which the model walks {pace:.3g} a second."
+        )
+    return places, times
+
+
+def _table(path: Path) -> tuple[dict[int, str], list[_Row]]:
+    """The columns by their place, and the rows below the header. Titles above it and comments are passed over."""
+    text = files.read_text(path, max_bytes=MAX_BYTES, error=DataError)
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if re.search(r"[^\s,;|\"\0\x1a]", line)]
+    last = next((line.strip() for _, line in reversed(lines) if not line.lstrip().startswith("#")), "")
+    separator = next((each for each in "\t;|,，" if each in re.sub(r'"[^"]*"', "", last)), " ")
+    rows: list[_Row] = []
+    names: dict[int, str] = {}
+    for number, line in lines:
+        try:
+            cells = next(csv.reader([line.strip("# ")], delimiter=separator, skipinitialspace=True))
+        except csv.Error as error:
+            raise DataError(f"{path}, line {number}: {error}. {_FORM}") from error
+        cells = [cell.strip() for cell in cells]
+        if not names and (names := _header(cells, path, number)):
+            rows, width = [], len(cells)
+        elif not line.lstrip().startswith("#") and (names or rows or any(_number(cell) is not None for cell in cells)):
+            rows.append((number, cells))
+    if not names:
+        filled = [index for index, cell in enumerate(rows[0][1] if rows else "xz") if cell]
+        if len(filled) != 2:
+            raise DataError(
+                f"{path} has {len(filled)} column{'s' * (len(filled) > 1)}, and no header with x and z. {_FORM}"
+            )
+        names, width = dict(zip(filled, "xz", strict=True)), filled[1] + 1
+    for number, cells in rows:
+        if any(cells[width:]):
+            raise DataError(f"{path}, line {number}: it has more than {width} values. Check the decimal marks.")
+    return names, rows
+
+
+def _header(cells: list[str], path: Path, line: int) -> dict[int, str]:
+    matches = {index: _NAME.fullmatch(cell.lower().lstrip("\ufeff")) for index, cell in enumerate(cells)}
+    names = {index: match[1] if match[1] in "xyz" else "time" for index, match in matches.items() if match}
+    if len(set(names.values()) - {"time"}) < 2:
+        return {}
+    if len(set(names.values())) < len(names):
+        raise DataError(f"{path}, line {line}: a column is named twice. {_FORM}")
+    if others := [cell for index, cell in enumerate(cells) if cell and index not in names]:
+        warnings.warn(f"{path}: only time, x, y and z are used, not {listing(others)}.", stacklevel=2)
+    return names
+
+
+def _value(path: Path, row: _Row, index: int, name: str) -> float:
+    line, cells = row
+    cell = cells[index] if index < len(cells) else ""
+    if (value := _number(cell)) is None:
+        raise DataError(
+            f"{path}, line {line}: {name} is {repr(cell[:30]) if cell else 'missing'}. Write a number there."
+        )
+    return value
+
+
+def _number(cell: str) -> float | None:
+    try:
+        value = float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+    return value if abs(value) < 1e12 else None
