@@ -20,6 +20,7 @@ __all__ = [
     "Error",
     "Image",
     "Keep",
+    "Motion",
     "Run",
     "Spectrogram",
     "WandB",
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from dalsegno.config.importing import import_object
     from dalsegno.config.loading import load_config
     from dalsegno.config.saving import save_config
-    from dalsegno.journal.media import Alignment, Audio, Image, Spectrogram
+    from dalsegno.journal.media import Alignment, Audio, Image, Motion, Spectrogram
     from dalsegno.journal.metrics import history
     from dalsegno.journal.wandb import WandB
     from dalsegno.run.ema import EMA
@@ -54,6 +55,7 @@ else:
         "plot": "plot",
         "Audio": "journal.media",
         "Keep": "checkpoint.retention",
+        "Motion": "journal.media",
         "Run": "run.run",
         "Spectrogram": "journal.media",
         "audio": "audio",
@@ -65,6 +67,7 @@ else:
         "lowest": "checkpoint.retention",
         "import_object": "config.importing",
         "save_config": "config.saving",
+        "motion": "motion",
         "ops": "ops",
         "recipes": "recipes",
         "text": "text",

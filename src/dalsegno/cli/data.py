@@ -13,7 +13,7 @@ from dalsegno.cli.tables import printable, table
 from dalsegno.errors import ConfigError, listing
 
 if TYPE_CHECKING:
-    from dalsegno.data.checking import Findings, Needs
+    from dalsegno.data.findings import Findings, Needs
 
 _SHOWN_A_KIND = 100
 _DEFAULT_WHISPER = "openai/whisper-small"
@@ -36,7 +36,7 @@ def check(
     Parameters
     ----------
     data
-        A folder of recordings, or a list of them.
+        A folder of recordings, a list of them, or a folder of BVH files.
     overrides
         Config values, as key=value.
     val_data
@@ -65,7 +65,7 @@ def check(
     print(jsonlib.dumps(summary, indent=2) if json else "\n\n".join(filter(None, _described(data, findings, summary))))
     if html:
         suspects.write(html, data, findings)
-        print(f"Listen to the suspects in {html}", file=sys.stderr)
+        print(f"{'See' if 'skeletons' in summary else 'Listen to'} the suspects in {html}", file=sys.stderr)
     return int(any(problem.severity == "error" for problem in findings.problems))
 
 
@@ -142,7 +142,7 @@ def _needs(
 ) -> "tuple[Needs | None, str | None]":
     """What to check against, and the columns if a recipe's config names them."""
     from dalsegno.config.loading import load_config
-    from dalsegno.data.checking import Needs
+    from dalsegno.data.findings import Needs
 
     if name := recipe or (file and load_config(file).get("recipe")):
         from dalsegno.recipes import configuring, corpus
@@ -186,16 +186,18 @@ def _described(data: Path, findings: "Findings", summary: dict[str, Any]) -> Ite
     def shares(counts: dict[str, int], unit: str = "") -> str:
         return listing((f"{name}{unit} ({count:,})" for name, count in counts.items()), limit=6) or "none"
 
-    facts = [
-        ("Layout", summary["layout"]),
-        ("Clips", f"{summary['clips']:,}, {durations.words(summary['seconds'])}; {summary['transcribed']:,} with text"),
-        (
-            "Speakers",
-            f"{len(summary['speakers']):,}: {shares(summary['speakers'])}" if summary["speakers"] else "not named",
-        ),
-        ("Rates", shares(summary["sample_rates"], " Hz")),
-        ("Channels", shares(summary["channels"])),
-    ]
+    clips, speakers = f"{summary['clips']:,}, {durations.words(summary['seconds'])}", summary["speakers"]
+    facts = [("Layout", summary["layout"])]
+    if "skeletons" in summary:
+        facts += [("Clips", clips), ("Rates", shares(summary["frame_rates"], " fps"))]
+        facts += [("Skeletons", shares(summary["skeletons"])), ("Up", shares(summary["up_axes"]))]
+    else:
+        facts += [
+            ("Clips", f"{clips}; {summary['transcribed']:,} with text"),
+            ("Speakers", f"{len(speakers):,}: {shares(speakers)}" if speakers else "not named"),
+            ("Rates", shares(summary["sample_rates"], " Hz")),
+            ("Channels", shares(summary["channels"])),
+        ]
     yield table(str(data), (), facts + [("Note", note) for note in summary["notes"]])
     filled = [index for index, each in enumerate(summary["durations"]) if each["clips"]]
     bins = summary["durations"][filled[0] : filled[-1] + 1] if filled else []

@@ -4,16 +4,17 @@ import dataclasses
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dalsegno import durations
 from dalsegno.audio.decoding import AudioFault
-from dalsegno.data import reading
+from dalsegno.data import captures, reading
 from dalsegno.data.clips import Clip, Listing, Problem
+from dalsegno.data.findings import Findings, Item, Needs
 from dalsegno.data.measuring import Measure, Measures
 
 SILENT_DB = -70.0
@@ -22,96 +23,6 @@ _CLIPPED_SHARE = 0.001
 _OFFSET = 0.02
 _LEVEL_DB = 12.0
 _LETTERS_A_SECOND = 11.0
-_EDGES = (0, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30, 60)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Needs:
-    """What a recipe or config asks of clips. One outside its lengths is dropped."""
-
-    name: str
-    sample_rate: int | None = None
-    min_seconds: float | None = None
-    max_seconds: float | None = None
-    text: bool = False
-    audit: Callable[[Sequence[Clip]], Iterable[Problem]] = lambda clips: ()
-
-
-class Item(NamedTuple):
-    """A clip that can be read, with its `end` filled in."""
-
-    clip: Clip
-    measure: Measure
-
-
-@dataclasses.dataclass
-class Findings:
-    """`dropped` has, for each reason, the length of every clip or row lost to it; 0 where that is unknown."""
-
-    layout: str
-    listed: list[Clip]
-    items: list[Item]
-    kept: list[Item]
-    dropped: dict[str, list[float]]
-    problems: list[Problem]
-    notes: list[str]
-    needs: Needs | None
-
-    def drop(self, reason: str, items: Iterable[Item]) -> None:
-        """Count more clips as dropped."""
-        if gone := {id(item.clip): item.measure.seconds for item in items}:
-            self.dropped.setdefault(reason, []).extend(gone.values())
-            self.kept = [item for item in self.kept if id(item.clip) not in gone]
-
-    def account(self) -> str:
-        """What is kept, and what is dropped and why."""
-        reasons = "; ".join(f"{reason} {amount(lengths)}" for reason, lengths in self.dropped.items())
-        return f"Kept {amount([item.measure.seconds for item in self.kept])}. Dropped: {reasons or 'nothing'}."
-
-    def to_json(self) -> dict[str, Any]:
-        """For `check --json`."""
-        seconds = [item.measure.seconds for item in self.items]
-        counts = np.histogram(seconds, [*_EDGES, np.inf])[0].tolist()
-        bins = [
-            {"from": low, "to": high, "clips": n}
-            for low, high, n in zip(_EDGES, [*_EDGES[1:], None], counts, strict=True)
-        ]
-        return {
-            "layout": self.layout,
-            "clips": len(self.listed),
-            "seconds": round(sum(seconds), 3),
-            "transcribed": sum(bool(clip.text) for clip in self.listed),
-            "speakers": dict(Counter(clip.speaker for clip in self.listed if clip.speaker).most_common()),
-            "sample_rates": dict(Counter(str(item.measure.sample_rate) for item in self.items).most_common()),
-            "channels": dict(Counter(str(item.measure.channels) for item in self.items).most_common()),
-            "durations": bins,
-            "kept": totals([item.measure.seconds for item in self.kept]),
-            "dropped": {reason: totals(lengths) for reason, lengths in self.dropped.items()},
-            "notes": self.notes,
-            "problems": [
-                {
-                    "path": str(problem.path),
-                    "kind": problem.kind,
-                    "severity": problem.severity,
-                    "message": f"{problem.cause[0].upper()}{problem.cause[1:]}. {problem.remedy}.",
-                    "list": problem.source and str(problem.source),
-                    "line": problem.line,
-                }
-                for problem in self.problems
-            ],
-        }
-
-
-def totals(lengths: Sequence[float]) -> dict[str, Any]:
-    """A count of clips with their time."""
-    return {"clips": len(lengths), "seconds": round(sum(lengths), 3)}
-
-
-def amount(lengths: Sequence[float]) -> str:
-    """The same in words."""
-    return f"{len(lengths):,} clip{'s' * (len(lengths) != 1)}" + (
-        f" ({durations.words(sum(lengths))})" if any(lengths) else ""
-    )
 
 
 def check(
@@ -122,16 +33,22 @@ def check(
     needs: Needs | None = None,
     measures: Measures | None = None,
 ) -> Findings:
-    """Read every clip once, on all cores. The clips of `val_data` are the `val` split."""
-    listing = reading.survey(data, columns)
+    """Read every clip once. The clips of `val_data` are the `val` split."""
+    is_motion = needs.motion if needs else captures.is_motion(data)
+    survey = captures.survey if is_motion else reading.survey
+    listing = survey(data, columns)
     if val_data is not None:
-        _add_held_out(listing, reading.survey(val_data, columns))
+        _add_held_out(listing, survey(val_data, columns))
     unopened = {id(problem.clip) for problem in listing.problems}
     clips = [clip for clip in listing.clips if id(clip) not in unopened]
-    problems, items = list(listing.problems), []
-    for clip, result in zip(clips, (measures or Measures()).of(clips), strict=True):
+    problems, items = list(listing.problems), list[Item[Any]]()
+    for clip, result in zip(
+        clips, captures.of(clips) if is_motion else (measures or Measures()).of(clips), strict=True
+    ):
         if isinstance(result, AudioFault):
             problems.append(Problem.of(clip, result.kind, "error", result.cause, result.remedy))
+        elif isinstance(result, Problem):
+            problems.append(result)
         else:
             items.append(Item(dataclasses.replace(clip, end=clip.start + result.seconds), result))
     dropped: dict[str, list[float]] = {}
@@ -139,28 +56,17 @@ def check(
         if problem.severity == "error":
             dropped.setdefault(problem.kind, []).append(0)
     findings = Findings(listing.layout, listing.clips, items, items, dropped, problems, listing.notes, needs)
-    if items:
-        audible = [item for item in items if item.measure.loudest > SILENT_DB]
-        findings.problems += [problem for item in items for problem in _of_one(item, needs)]
-        findings.problems += [
-            *_formats(items, data, needs),
-            *_levels(audible),
-            *_duplicates(audible),
-            *_texts(items, needs),
-        ]
+    if is_motion:
+        captures.judge(findings)
+    else:
+        _judge_audio(findings, data)
     if needs:
-        unfit: dict[str, set[int]] = defaultdict(set)
         findings.drop("too-short", (item for item in findings.kept if item.measure.seconds < (needs.min_seconds or 0)))
         findings.drop(
             "too-long", (item for item in findings.kept if item.measure.seconds > (needs.max_seconds or np.inf))
         )
         findings.drop("missing-text", (item for item in findings.kept if needs.text and not item.clip.text))
-        for problem in list(needs.audit([item.clip for item in findings.kept])):
-            findings.problems.append(problem)
-            if problem.severity == "error":
-                unfit[problem.kind].add(id(problem.clip))
-        for kind, marked in unfit.items():
-            findings.drop(kind, (item for item in findings.kept if id(item.clip) in marked))
+        findings.add(needs.audit([item.clip for item in findings.kept]))
         if {"val", "test"} < {clip.split for clip in findings.listed}:
             findings.drop("test split", (item for item in findings.kept if item.clip.split == "test"))
         if items and not findings.kept:
@@ -179,11 +85,28 @@ def _add_held_out(listing: Listing, held_out: Listing) -> None:
     listing.notes += held_out.notes
 
 
-def _warning(item: Item, kind: str, cause: str, remedy: str) -> Problem:
+def _judge_audio(findings: Findings, data: Path) -> None:
+    items, needs = findings.items, findings.needs
+    findings.formats = {
+        "sample_rates": Counter(str(item.measure.sample_rate) for item in items),
+        "channels": Counter(str(item.measure.channels) for item in items),
+    }
+    if items:
+        audible = [item for item in items if item.measure.loudest > SILENT_DB]
+        findings.problems += [problem for item in items for problem in _of_one(item, needs)]
+        findings.problems += [
+            *_formats(items, data, needs),
+            *_levels(audible),
+            *_duplicates(audible),
+            *_texts(items, needs),
+        ]
+
+
+def _warning(item: Item[Measure], kind: str, cause: str, remedy: str) -> Problem:
     return Problem.of(item.clip, kind, "warning", cause, remedy)
 
 
-def _of_one(item: Item, needs: Needs | None) -> Iterator[Problem]:
+def _of_one(item: Item[Measure], needs: Needs | None) -> Iterator[Problem]:
     measure = item.measure
     if measure.cancels:
         yield _warning(item, "channels", "its channels are opposite, and cancel when mixed down", "Keep one channel")
@@ -215,7 +138,7 @@ def _of_one(item: Item, needs: Needs | None) -> Iterator[Problem]:
         yield _warning(item, "too-long", length, "Slice it with dalsegno prepare, unless the model trains on crops")
 
 
-def _formats(items: list[Item], data: Path, needs: Needs | None) -> Iterator[Problem]:
+def _formats(items: list[Item[Measure]], data: Path, needs: Needs | None) -> Iterator[Problem]:
     """What most clips share is told once, and each clip that differs by itself."""
     rates, layouts = (
         Counter(item.measure.sample_rate for item in items),
@@ -241,7 +164,7 @@ def _formats(items: list[Item], data: Path, needs: Needs | None) -> Iterator[Pro
             yield _warning(item, "channels", cause, "dalsegno mixes it down; for other code, use dalsegno prepare")
 
 
-def _levels(items: list[Item]) -> Iterator[Problem]:
+def _levels(items: list[Item[Measure]]) -> Iterator[Problem]:
     """Against the speaker's own clips, and only far outside their spread."""
     by_speaker = defaultdict(list)
     for item in items:
@@ -257,7 +180,7 @@ def _levels(items: list[Item]) -> Iterator[Problem]:
                     yield _warning(item, "loudness", cause, "dalsegno prepare evens out loudness")
 
 
-def _duplicates(items: list[Item]) -> Iterator[Problem]:
+def _duplicates(items: list[Item[Measure]]) -> Iterator[Problem]:
     firsts: dict[str, Clip] = {}
     for item in items:
         first = firsts.setdefault(item.measure.digest, item.clip)
@@ -273,7 +196,7 @@ def _duplicates(items: list[Item]) -> Iterator[Problem]:
             yield _warning(item, "duplicate", cause, "Remove one of the two")
 
 
-def _texts(items: list[Item], needs: Needs | None) -> Iterator[Problem]:
+def _texts(items: list[Item[Measure]], needs: Needs | None) -> Iterator[Problem]:
     told = [(item, _letters(item.clip.text)) for item in items if item.clip.text]
     if told or (needs and needs.text):
         remedy = "Add one, or use dalsegno prepare --transcribe"

@@ -1,5 +1,7 @@
 """Logged values that become files under `media/`."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,9 @@ from torch import Tensor
 
 from dalsegno.audio.encoding import wav_bytes
 from dalsegno.errors import DataError, whole_number
-from dalsegno.journal import pictures
+from dalsegno.journal import pictures, reels
+
+_MOTION_SECONDS, _MOTION_RATE = 60, 30
 
 
 class Media:
@@ -125,6 +129,59 @@ class Image(Media):
 
     def _encode(self) -> tuple[bytes, dict[str, Any]]:
         return pictures.grid(*self._arrays()), {"type": "image"}
+
+
+class Motion(Media):
+    """A moving skeleton to log: a `motion.Animation`, or joint positions `[frames, joints, 3]`, the root first.
+
+    Its first minute is kept, at up to 30 frames a second.
+
+    Args:
+        frame_rate, parents: For positions: frames a second, and each joint's parent, -1 for the root.
+        target: What it should look like, in the same form; or the path that it should take, `[frames, 3]`.
+        up: `x`, `y`, `z`, `-x`, `-y` or `-z`. The default is y for positions, and found from an animation.
+    """
+
+    def __init__(
+        self,
+        motion: Any,
+        frame_rate: float | None = None,
+        *,
+        parents: Sequence[int] | None = None,
+        target: Any = None,
+        up: str | None = None,
+    ) -> None:
+        from dalsegno.motion import animation  # It imports SciPy, which few runs need.
+
+        if isinstance(motion, animation.Animation):
+            if frame_rate is not None or parents is not None:
+                raise DataError("An Animation has its own frame rate and parents. Pass Motion neither.")
+            frame_rate, parents, up = motion.frame_rate, motion.skeleton.parents, up or animation.up_axis(motion)
+        if frame_rate is None or parents is None:
+            raise DataError("Motion takes positions with their rate and bones: Motion(x, 20, parents=[-1, 0, 1]).")
+        rate, self._upright = animation.checked_rate(frame_rate), animation.uprighting(up or "y")
+        kept = slice(0, math.ceil(_MOTION_SECONDS * rate), math.ceil(rate / _MOTION_RATE))
+        self._rate, self._parents = rate / kept.step, [int(parent) for parent in parents]
+        if isinstance(target, animation.Animation):
+            target = target.resampled(rate)
+        self._tensors = []
+        for body, forms in ((motion, (len(parents),)), (target, (len(parents), 1)))[: 1 if target is None else 2]:
+            is_animation = isinstance(body, animation.Animation)
+            places = _captured(body[kept].positions() if is_animation else body, "Motion", 3)[0]
+            shape, places = list(places.shape), places[:, None] if places.ndim == 2 else places
+            if places.ndim != 3 or places.shape[1] not in forms or places.shape[2] != 3:
+                raise DataError(f"With these parents, Motion takes one [frames, {len(parents)}, 3], not {shape}.")
+            self._tensors.append(places if is_animation else places[kept].clone())
+        if not all(-1 <= parent < len(parents) for parent in self._parents):
+            raise DataError(f"Motion's parents are indices of its {len(parents)} joints, or -1, not {self._parents}.")
+
+    def _encode(self) -> tuple[bytes, dict[str, Any]]:
+        bodies = self._arrays()
+        entry = {"type": "motion", "frame_rate": self._rate, "frames": len(bodies[0])}
+        if broken := sum(int(np.count_nonzero(~np.isfinite(body))) for body in bodies):
+            entry["non_finite"] = broken
+        upright = [np.nan_to_num(body, posinf=0, neginf=0) @ self._upright.T for body in bodies]
+        return reels.encode(upright, self._parents, self._rate), entry
 
 
 def _captured(data: Any, kind: str, dimensions: int) -> tuple[Tensor, str]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from dalsegno.data import checking, splits
-from dalsegno.data.checking import Findings, Item, Needs
 from dalsegno.data.clips import Clip
+from dalsegno.data.findings import Findings, Item, Needs
 from dalsegno.data.measuring import Measures
 from dalsegno.errors import DataError, listing
 from dalsegno.recipes import recipe
@@ -21,6 +22,7 @@ def needs_of(config: RecipeConfig) -> Needs:
         min_seconds=config.min_seconds,
         max_seconds=config.max_seconds,
         text=kind.needs_text,
+        motion=kind.sample_rate(config) is None,
         audit=lambda clips: kind.audit(config, clips),
     )
 
@@ -50,10 +52,10 @@ def report(findings: Findings, data: Path) -> str:
     return "\n".join([*lines, findings.account()])
 
 
-def held_out_by(chosen: Mapping[str, str], items: Sequence[Item]) -> list[Item]:
+def held_out_by(chosen: Mapping[str, str], items: Sequence[Item[Any]]) -> list[Item[Any]]:
     """The items that a run holds out. `chosen` has the digest of each by its name.
 
-    A clip is known by its audio, wherever it has moved; and by its name if that audio is gone, as after re-encoding.
+    A clip is known by its content, wherever it has moved; and by its name if that is gone, as after re-encoding.
     """
     digests, present = set(chosen.values()), {item.measure.digest for item in items}
     named = zip(splits.names([item.clip for item in items]), items, strict=True)
@@ -64,7 +66,9 @@ def held_out_by(chosen: Mapping[str, str], items: Sequence[Item]) -> list[Item]:
     ]
 
 
-def divide(findings: Findings, chosen: dict[str, str], tell: Callable[[str], None]) -> tuple[list[Clip], list[Item]]:
+def divide(
+    findings: Findings, chosen: dict[str, str], tell: Callable[[str], None]
+) -> tuple[list[Clip], list[Item[Any]]]:
     """Training clips and held-out items.
 
     The data's own `val` split is held out, or failing that its `test` split. Otherwise it is the clips in `chosen`,

@@ -14,8 +14,8 @@ import xxhash
 import dalsegno as ds
 from dalsegno import durations, seeding
 from dalsegno.config.values import to_plain
-from dalsegno.data.checking import Findings, amount
 from dalsegno.data.clips import Clip
+from dalsegno.data.findings import Findings, amount
 from dalsegno.data.measuring import Measures
 from dalsegno.ranks import Ranks
 from dalsegno.recipes import corpus, devices, job, recipe

@@ -11,7 +11,7 @@ import soundfile
 
 from dalsegno.audio import decoding
 from dalsegno.errors import DataError
-from dalsegno.journal import pictures, shelf
+from dalsegno.journal import pictures, reels, shelf
 from dalsegno.report import pages
 
 _MOST_STEPS = 24
@@ -19,7 +19,7 @@ _MOST_SECONDS = 30
 _MOST_CHARACTERS = 2000
 _TARGET = r"target|reference|ref|real|gt|original|truth"
 _ROLE = rf"{_TARGET}|sample|audio|wave?|output|generated|fake|pred(?:iction)?"
-_ROLE += r"|spec(?:trogram)?|mel|postnet|alignment|attention|text"
+_ROLE += r"|spec(?:trogram)?|mel|postnet|alignment|attention|text|motion"
 
 Samples = Mapping[str, Mapping[int, dict[str, Any]]]
 
@@ -84,6 +84,8 @@ def _embedded(folder: Path, entry: dict[str, Any], *, draw: bool) -> dict[str, A
     if not (path := shelf.file_of(folder, entry)):
         return {}
     try:
+        if entry.get("type") == "motion" and (reel := reels.read(path)):
+            return {"motion": reel, "caption": "held NaN" if "non_finite" in entry else None}
         if entry.get("type") != "audio":
             caption = "target, output, error" if entry.get("target") else None
             return {"picture": pages.data_uri(path.read_bytes(), "image/png"), "caption": caption}

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from dalsegno.audio import decoding, encoding
-from dalsegno.data.checking import Findings
 from dalsegno.data.clips import Clip, Problem
+from dalsegno.data.findings import Findings
 from dalsegno.errors import DataError
+from dalsegno.journal import reels
 from dalsegno.report import pages
 
 _ROWS_A_KIND = 200
@@ -22,7 +23,8 @@ def write(path: Path, data: Path, findings: Findings) -> None:
     groups = [list(group) for _, group in itertools.groupby(findings.problems, lambda each: (each.severity, each.kind))]
     audible = ([each for each in group[:_ROWS_A_KIND] if each.severity == "warning" and each.clip] for group in groups)
     in_turn: list[Problem] = [each for round in itertools.zip_longest(*audible) for each in round if each]
-    sounds = {id(each): _excerpt(each.clip) for each in in_turn[:_PLAYERS] if each.clip}
+    shown = _frames if "skeletons" in findings.formats else _excerpt
+    sounds = {id(each): shown(each.clip) for each in in_turn[:_PLAYERS] if each.clip}
     sections = [
         {
             "first": group[0],
@@ -35,6 +37,17 @@ def write(path: Path, data: Path, findings: Findings) -> None:
     pages.write(
         path, "check.html", data=data, summary=findings.to_json(), sections=sections, account=account, seconds=_SECONDS
     )
+
+
+def _frames(clip: Clip) -> dict[str, str] | None:
+    from dalsegno.motion import animation, bvh
+
+    try:
+        whole = bvh.load(clip.path)
+    except DataError:
+        return None
+    places = whole[:: len(whole) // 200 + 1].positions() @ animation.uprighting(animation.up_axis(whole)).T
+    return {"picture": pages.data_uri(reels.sheet([places], list(whole.skeleton.parents)), "image/png")}
 
 
 def _excerpt(clip: Clip) -> dict[str, str] | None:

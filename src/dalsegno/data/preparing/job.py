@@ -12,8 +12,8 @@ from typing import Any
 from dalsegno import files, parallel, progress
 from dalsegno.audio import decoding
 from dalsegno.data import measuring, reading, splits
-from dalsegno.data.checking import totals
 from dalsegno.data.clips import Clip, Listing
+from dalsegno.data.findings import totals
 from dalsegno.data.lists.fields import MODEL_LABELLED
 from dalsegno.data.preparing import converting, labels, transcribing, workshop
 from dalsegno.data.preparing.workshop import Workshop

@@ -12,8 +12,9 @@
     const audio = element("audio", { controls: "", preload: "metadata", "aria-label": track.name });
     const picture = element("img", { alt: `${track.kind === "image" ? "Image" : "Picture of"} ${track.name}` });
     const quote = element("blockquote", {});
-    const wide = track.kind === "text" || (track.kind === "spectrogram" && runs.length === 1);
+    const wide = track.kind === "text" || track.kind === "motion" || (track.kind === "spectrogram" && runs.length === 1);
     const figure = element("figure", { class: `${track.kind}${wide ? " wide" : ""}` }, caption);
+    const player = track.kind === "motion" ? motionPlayer(track.name) : {};
     let shown;
     function show(step) {
       const sample = track.samples.findLast((each) => each.step <= step) ?? track.samples[0];
@@ -31,9 +32,10 @@
         }
       }
       if (sample.picture) picture.src = sample.picture;
+      if (sample.motion) player.load(JSON.parse(sample.motion));
       quote.textContent = sample.text ?? "";
-      for (const [part, wanted] of [[audio, sample.audio], [picture, sample.picture], [quote, sample.text]]) {
-        if (!wanted) part.remove();
+      for (const [part, wanted] of [[audio, sample.audio], [picture, sample.picture], [quote, sample.text], [player.box, sample.motion]]) {
+        if (!wanted) part?.remove();
         else if (!part.parentNode) figure.append(part);
       }
     }
