@@ -1,0 +1,113 @@
+"""Using a trained flow: walking along a path, and measuring it."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from dalsegno import motion
+from dalsegno.data import captures
+from dalsegno.data.clips import Clip
+from dalsegno.errors import CheckpointError, DataError
+from dalsegno.motion import bvh, paths, waypoints
+from dalsegno.motion.animation import up_axis
+from dalsegno.motion.features import bone_length, how_differs
+from dalsegno.motion.skeleton import Floats
+from dalsegno.recipes import outputs
+from dalsegno.recipes.motion import data, model
+from dalsegno.recipes.motion.body import Body
+from dalsegno.recipes.motion.config import MotionConfig
+from dalsegno.recipes.motion.flow import Flow
+from dalsegno.run.warm import warm_start
+
+_SPEEDS = ("forward speed", "sideways speed", "turning speed")
+
+
+class Walker:
+    """A flow with its skeleton and scaler.
+
+    Attributes:
+        pace: The usual forward speed in its data, in the skeleton's units a second.
+    """
+
+    def __init__(
+        self, config: MotionConfig, weights: Mapping[str, Any], conventions: Mapping[str, Any], device: torch.device
+    ) -> None:
+        if not conventions:
+            raise CheckpointError(
+                "MoGlow's files hold no skeleton and no scaler, so they make no BVH by themselves. "
+                "Train from this one: dalsegno train motion --data FOLDER --init FILE --out RUN"
+            )
+        self._body = Body(conventions)
+        self.skeleton, self.frame_rate, self.pace = self._body.features.skeleton, config.frame_rate, self._body.pace
+        self._flow = Flow(config.model, torch.from_numpy(self._body.spreads))
+        warm_start(self._flow, weights)
+        self._flow.to(device).eval()
+
+    def walk(
+        self, control: ArrayLike, start: ArrayLike = (0, 0, 0), *, temperature: float = model.TEMPERATURE, seed: int = 0
+    ) -> motion.Animation:
+        """A frame for each row of `control`. That and `start` are as in `motion.Features.decode`."""
+        control = np.asarray(control).astype(np.float64)
+        if control.shape[1:] != (3,) or not len(control) or not np.isfinite(control).all():
+            raise DataError(f"walk takes finite control of shape [frames, 3], not {list(control.shape)}.")
+        poses = model.walked(self._flow, self._body, control, temperature, seed)
+        if len(lost := (poses.abs().amax(1) >= model.DIVERGED).nonzero()):
+            raise DataError(
+                f"The model diverged after {lost[0].item() / self.frame_rate:.1f} s. "
+                "Lower the temperature, ease the path, or train it longer."
+            )
+        return self._body.animation(poses, control, np.asarray(start, np.float64))
+
+    def generate(self, source: str, out: Path, *, temperature: float = model.TEMPERATURE, seed: int = 0) -> list[Path]:
+        """Walk along a BVH file's path, through a table of waypoints, or do so for each file in a folder."""
+
+        def convert(path: Path, target: Path) -> None:
+            if target.suffix.lower() != bvh.SUFFIX:
+                raise DataError(f"A motion model writes BVH, so --out must end in {bvh.SUFFIX}, unlike {target}.")
+            route = self._path_of(path) if path.suffix.lower() == bvh.SUFFIX else self._path_through(path)
+            control = paths.control_of(route, self.frame_rate)
+            self._warn_if_unknown(control, path)
+            bvh.save(target, self.walk(control, route[0], temperature=temperature, seed=seed))
+
+        return outputs.converted(outputs.pairs(Path(source), Path(out), {bvh.SUFFIX, ".csv"}, bvh.SUFFIX), convert)
+
+    def evaluate(self, clips: Sequence[Clip]) -> dict[str, Any]:
+        """The negative log-likelihood, and how fast the feet slide along the clips' paths; each with its baseline."""
+        encoded = (data.encoded(clip, self._body) for clip in clips)
+        amounts = {"clips": len(clips), "seconds": round(sum(clip.seconds for clip in clips), 2)}
+        return amounts | model.figures(self._flow, self._body, encoded)
+
+    def _path_of(self, file: Path) -> Floats:
+        """Scaled to this body's size, so that the file's unit and skeleton do not matter."""
+        animation = captures.load(Clip(path=file))
+        if len(animation) / animation.frame_rate > waypoints.MAX_SECONDS:
+            raise DataError(f"{file} lasts over {waypoints.MAX_SECONDS:,} s. Check its 'Frame Time:', or cut it.")
+        own, other = self.skeleton, animation.skeleton
+        scale = own.height / other.height if how_differs(own, other) else bone_length(own) / bone_length(other)
+        return paths.path_of(animation.resampled(self.frame_rate), up_axis(animation)) * [scale, scale, 1]
+
+    def _path_through(self, file: Path) -> Floats:
+        places, times = waypoints.read(file, self._body.features.up, self.pace)
+        if 0 < (length := np.linalg.norm(np.diff(places, axis=0), axis=1).sum()) < self.skeleton.height:
+            warnings.warn(
+                f"{file}: the path is {length:.3g} long, and the body {self.skeleton.height:.3g} tall. "
+                "Waypoints are in the unit of the model's skeleton.",
+                stacklevel=2,
+            )
+        return paths.through(places, times, self.frame_rate)
+
+    def _warn_if_unknown(self, control: Floats, file: Path) -> None:
+        low, high = self._body.limits
+        beyond = np.maximum(np.minimum(low, 0) - control, control - high) / (high - low)
+        frame, axis = np.unravel_index(beyond.argmax(), beyond.shape)
+        if beyond[frame, axis] > 0.1:
+            warnings.warn(
+                f"{file}: at {frame / self.frame_rate:.1f} s the {_SPEEDS[axis]} is {control[frame, axis]:.3g}, and "
+                f"the model has seen about {low[axis]:.3g} to {high[axis]:.3g}. Expect a poor gait, or ease the path.",
+                stacklevel=2,
+            )
