@@ -158,8 +158,13 @@ def test_generate_tells_of_a_path_that_the_model_cannot_walk(trained, tmp_path, 
         ds.recipes.load(trained).walk(np.zeros((5, 3)), temperature=1e9)
 
 
-def test_init_keeps_the_scaler_that_its_weights_know(trained, few, folder, cli):
-    assert cli("train", "motion", "--data", few / "1.bvh", "--init", trained, "--out", folder, "steps=1")[0] == 0
+def test_init_keeps_the_scaler_that_its_weights_know(trained, folder, cli):
+    assert (
+        cli("train", "motion", "--data", trained / "corpus/walk_01.bvh", "--init", trained, "--out", folder, "steps=1")[
+            0
+        ]
+        == 0
+    )
     old, new = ds.load(trained), ds.load(folder)
     assert new["conventions"] == old["conventions"]
     assert max((new["flow"][name].float() - value.float()).abs().max() for name, value in old["ema"].items()) < 1e-3
@@ -231,6 +236,7 @@ def test_base_is_the_papers_size():
 def test_the_wrong_kind_of_data_is_named(shared, few, folder, cli):
     assert "holds no motion" in cli(*TINY, "--data", shared / "ljspeech", "--out", folder)[2]
     assert "holds no recordings" in cli("train", "vocoder", "--data", few, "--out", folder)[2]
+    assert "too short to hold out" in cli(*TINY, "--data", few / "1.bvh", "--out", folder.with_name("one"))[2]
     assert "Use model.components=66" in cli(*TINY, "--data", few, "--out", folder, "model.components=99")[2]
 
 

@@ -48,9 +48,8 @@ class Footing(nn.Module):
                 turn, shift = matrix @ turn, place + (matrix * shift[..., None, :]).sum(-1)
             world[joint] = turn, shift
         left, _, forward = torch.stack([world[joint][1] for joint in self._soles], 2).unbind(3)
-        ahead, aside, turned = (self.speeds[0].lerp(self.speeds[1], control[:, 1:]) / self._frame_rate)[
-            ..., None
-        ].unbind(2)
+        moved = self.speeds[0].lerp(self.speeds[1], control[:, 1:]) / self._frame_rate
+        ahead, aside, turned = moved[..., None].unbind(2)
         sin, cos = turned.sin(), turned.cos()
         moves = [
             left[:, 1:] + aside - (left[:, :-1] * cos - forward[:, :-1] * sin),
@@ -65,5 +64,5 @@ def _matrices(vectors: Tensor) -> Tensor:
     angle = (vectors.square().sum(-1) + 1e-12).sqrt()[..., None, None]
     (x, y, z), zero = vectors.unbind(-1), torch.zeros_like(vectors[..., 0])
     cross = torch.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).unflatten(-1, (3, 3)) / angle
-    bend: Tensor = (1 - angle.cos()) * cross @ cross
-    return torch.eye(3, device=vectors.device) + angle.sin() * cross + bend
+    matrices: Tensor = torch.eye(3, device=vectors.device) + angle.sin() * cross + (1 - angle.cos()) * cross @ cross
+    return matrices
