@@ -53,7 +53,12 @@ def _train(
     kind = recipe.named(config.recipe)
     team.on_primary(lambda: folder.refuse_if_taken(out))  # Now, since reading the data may take a while.
     data, measures = Path(config.data or out / folder.CORPUS), Measures(out / folder.MEASURES)
-    findings = team.on_primary(lambda: corpus.checked(config, data, config.val_data, measures) if config.data else None)
+    findings: list[Findings] = []
+
+    def check(source: Path) -> None:
+        findings.append(corpus.checked(config, source, config.val_data, measures))
+
+    team.on_primary(lambda: check(data) if config.data else None)
     with (
         reported(out) as reporting,
         ds.Run(
@@ -69,11 +74,12 @@ def _train(
             media_budget=config.media_budget,
         ) as run,
     ):
-        findings = findings or team.on_primary(
-            lambda: corpus.checked(config, kind.corpus(data), config.val_data, measures)
-        )
+        team.on_primary(lambda: None if config.data else check(kind.corpus(data)))
         team.on_primary(lambda: measures.save(out / folder.MEASURES))
-        clips, held_out = _split(run, findings, data)
+        split: dict[str, Any] = {"held_out": {}, "fingerprint": None}
+        run.track(split=split)
+        clips, held_out, chosen = team.on_primary(lambda: (*_split(run, split, findings[0], data), split))
+        split.update(chosen)
         run.info(f"Device: {device}" + (f", and {team.size - 1} more processes." if team.size > 1 else "."))
         conventions: dict[str, Any] = {}
         run.track(conventions=conventions)
@@ -129,10 +135,8 @@ def _rehearse(config: RecipeConfig, setup: recipe.Setup, out: Path, team: Ranks)
             folder.remove_rehearsal(out)
 
 
-def _split(run: ds.Run, findings: Findings, data: Path) -> tuple[list[Clip], list[Clip]]:
+def _split(run: ds.Run, split: dict[str, Any], findings: Findings, data: Path) -> tuple[list[Clip], list[Clip]]:
     """Which clips are held out is part of the run, so it stays the same whatever is added to the data."""
-    split: dict[str, Any] = {"held_out": {}, "fingerprint": None}
-    run.track(split=split)
     clips, items = corpus.divide(findings, split["held_out"], run.info)
     held_out = [item.clip for item in items]
     lengths = [amount([clip.seconds for clip in part]) for part in (clips, held_out)]
