@@ -1,0 +1,112 @@
+"""Pitch and voicing, by autocorrelation and a best path through its peaks (Boersma, 1993)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dalsegno.audio import framing
+from dalsegno.audio.decoding import resample
+from dalsegno.errors import ConfigError
+
+Array = NDArray[np.float32]
+
+_RATE = 16000
+_LOWEST, _HIGHEST = 20, 4000
+_PERIODS = 3  # Of the lowest pitch, in a window.
+_FINER = 2  # Lags to a sample. A bright voice's peaks are too narrow for a parabola through whole ones.
+_CANDIDATES = 8
+_VOICED = 0.45  # The correlation that a frame needs.
+_SILENT = 0.01  # Frames below this share of the loudest one's amplitude need more.
+_PER_OCTAVE = 0.01  # Multiples of a period correlate as well as the period, so the shortest gets a bonus.
+_RINGING = 0.012  # Seconds within which a resonance has died away.
+_JUMP, _SWITCH = 0.35, 0.14  # What it costs to move an octave, and to start or stop, between frames 10 ms apart.
+
+
+class Pitch(NamedTuple):
+    """`hertz` is float32 and `voiced` is bool, both `[frames]`."""
+
+    hertz: Tensor
+    voiced: Tensor
+
+
+def pitch(wave: Tensor, sample_rate: int, hop_length: int, *, f_min: float = 60, f_max: float = 1400) -> Pitch:
+    """The fundamental frequency of one voice or instrument in `[samples]`, whatever its level.
+
+    Frame `i` is centred on sample `i * hop_length`, and there are `samples // hop_length + 1`. Through unvoiced
+    frames `hertz` glides from one voiced neighbour to the next; it is 0 only if no frame is voiced.
+
+    Raises:
+        DataError: The wave is not one channel of finite floats.
+    """
+    samples = framing.checked(wave, sample_rate, hop_length, "Pitch")
+    if not _LOWEST <= f_min < f_max <= _HIGHEST:
+        raise ConfigError(f"Pitch needs {_LOWEST} <= f_min < f_max <= {_HIGHEST} Hz, not {f_min} and {f_max}.")
+    centres = np.rint(np.arange(len(samples) // hop_length + 1) * (hop_length * _RATE / sample_rate)).astype(np.int64)
+    samples = resample((samples - samples.mean()) / (np.abs(samples).max() or 1), sample_rate, _RATE)
+    window = np.hanning(2 * round(_PERIODS * _RATE / f_min / 2) + 1).astype(np.float32)
+    blocks = [_candidates(frames, window, f_min, f_max) for frames in framing.blocks(samples, centres, len(window))]
+    octaves, strengths, levels = (np.concatenate(part) for part in zip(*blocks, strict=True))
+
+    unvoiced = _VOICED + np.maximum(0, 2 - levels / max(levels.max(), 1e-6) * (1 + _VOICED) / _SILENT)
+    path = _best_path(octaves, np.column_stack([strengths, unvoiced]), 0.01 * sample_rate / hop_length)
+    voiced = path < _CANDIDATES
+    hertz = np.zeros(len(path))
+    if len(at := np.flatnonzero(voiced)):
+        hertz = 2 ** np.interp(np.arange(len(path)), at, octaves[at, path[at]])
+    return Pitch(torch.from_numpy(hertz).float().to(wave.device), torch.from_numpy(voiced).to(wave.device))
+
+
+def _candidates(frames: Array, window: Array, f_min: float, f_max: float) -> tuple[Array, Array, Array]:
+    """Each frame's best peaks as log2 of Hz, their strengths, and the frame's amplitude."""
+    rate = _RATE * _FINER
+    first, last = math.floor(rate / f_max), math.ceil(rate / f_min)
+    frames = frames - (frames @ window / window.sum())[:, None]
+    correlation = _autocorrelation(frames * window, last + 2) / _autocorrelation(window, last + 2)
+    before, peak, after = (correlation[:, first + shift : last + 1 + shift] for shift in (-1, 0, 1))
+    is_peak = (peak > before) & (peak >= after)
+    offset = np.where(is_peak, (after - before) / np.maximum(2 * (2 * peak - before - after), 1e-9), 0)
+    height = peak + (after - before) * offset / 4
+    lags = np.arange(first, last + 1, dtype=np.float32) + offset
+    octaves = np.log2(rate / lags)
+    # A formant rings for a few of its periods, in a consonant or a creak. A high note correlates later too.
+    later = np.rint(lags * np.maximum(min(_RINGING * rate, last) // lags, 1)).astype(np.int64)
+    height = np.minimum(height, np.take_along_axis(correlation, later, 1) + 0.15)
+    # A correlation above 1 comes from a change of level within the window, and is no better for it.
+    strengths = np.minimum(height, 1 / np.maximum(height, 1e-9)) - _PER_OCTAVE * (math.log2(f_max) - octaves)
+    strengths = np.pad(np.where(is_peak, strengths, -np.inf), ((0, 0), (0, _CANDIDATES)), constant_values=-np.inf)
+    best = np.argpartition(-strengths, _CANDIDATES - 1)[:, :_CANDIDATES]
+    # At the centre alone: a window that only grazes a note would find that note's pitch in the silence beside it.
+    middle = frames[:, len(window) // 3 : -(len(window) // 3)]
+    return (
+        np.take_along_axis(octaves, np.minimum(best, last - first), 1),
+        np.take_along_axis(strengths, best, 1),
+        middle.std(1),
+    )
+
+
+def _autocorrelation(frames: Array, lags: int) -> Array:
+    """The first `lags`, as shares of the energy."""
+    size = scipy.fft.next_fast_len(frames.shape[-1] + lags // _FINER + 1, real=True)
+    values: Array = scipy.fft.irfft(np.abs(scipy.fft.rfft(frames, size)) ** 2, size * _FINER)[..., :lags]
+    values /= np.maximum(values[..., :1], 1e-20)
+    return values
+
+
+def _best_path(octaves: Array, strengths: Array, pace: float) -> NDArray[np.int64]:
+    """The candidate taken in each frame, by Viterbi's algorithm. The last column of `strengths` is "unvoiced"."""
+    costs = np.full((_CANDIDATES + 1, _CANDIDATES + 1), _SWITCH * pace)
+    costs[-1, -1] = 0
+    origins, totals = np.zeros(strengths.shape, np.int8), strengths[0].astype(np.float64)
+    for frame in range(1, len(strengths)):
+        costs[:-1, :-1] = _JUMP * pace * np.abs(octaves[frame, :, None] - octaves[frame - 1])
+        options = totals - costs
+        origins[frame], totals = options.argmax(1), options.max(1) + strengths[frame]
+    path = np.full(len(strengths), totals.argmax())
+    for frame in range(len(path) - 1, 0, -1):
+        path[frame - 1] = origins[frame, path[frame]]
+    return path
