@@ -22,6 +22,7 @@ def generate(
     temperature: float | None = None,
     seed: int | None = None,
     lexicon: Path | None = None,
+    encoder: str | None = None,
 ) -> None:
     """Make audio or motion with a trained model.
 
@@ -52,6 +53,8 @@ def generate(
         For a model that draws random numbers.
     lexicon
         tts: a file of words and their pronunciations, put over the model's own.
+    encoder
+        voice: where its content encoder is, if that has moved.
     """
     from dalsegno.recipes.trained import Trained
 
@@ -65,6 +68,7 @@ def generate(
         temperature=temperature,
         seed=seed,
         lexicon=lexicon,
+        encoder=encoder,
     )
     print(trained.description, file=sys.stderr)
     print(*trained.model.generate(input, out, **options), sep="\n")
@@ -80,6 +84,7 @@ def evaluate(
     device: str = "auto",
     vocoder: Path | None = None,
     whisper: str | None = None,
+    encoder: str | None = None,
     json: bool = False,
 ) -> None:
     """Measure a trained model on its held-out clips.
@@ -100,13 +105,15 @@ def evaluate(
         tts and voice: the model that turns mels into sound.
     whisper
         tts and voice: the recogniser, by its Hugging Face name or folder, or none.
+    encoder
+        voice: where its content encoder is, if that has moved.
     json
         Print JSON.
     """
     from dalsegno.recipes.trained import Trained
 
     trained = Trained(model, at, device)
-    options = trained.options(trained.model.evaluate, vocoder=vocoder, whisper=whisper)
+    options = trained.options(trained.model.evaluate, vocoder=vocoder, whisper=whisper, encoder=encoder)
     print(trained.description, file=sys.stderr)
     with trained.clips(data, columns, lambda text: print(text, file=sys.stderr)) as clips:
         figures = trained.model.evaluate(clips, **options)
