@@ -6,6 +6,7 @@ import json
 import math
 import pickle
 import time
+from collections import OrderedDict
 from pathlib import Path
 
 import json5
@@ -18,8 +19,9 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 import dalsegno as ds
+from dalsegno import durations
 from dalsegno.config import sources, yamltext
-from dalsegno.config.values import to_plain
+from dalsegno.config.values import merge, to_plain
 
 
 @pytest.fixture
@@ -79,11 +81,12 @@ def test_mistakes_name_their_place(load, name, text, message):
         ("deep.yaml", "a: " + "[" * 32 + "]" * 32),
         ("deep.json", '{"a":' + "[" * 100_000),
         ("deep.json", '{"a":' + "[" * 32 + "]" * 32 + "}"),
+        ("late.json", '{"b":[' + "'[',1," * 150_000 + '],"a":' + "[" * 32 + "]" * 32 + "}"),
         ("laughs.yaml", "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(25))),
         ("tower.yaml", "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(500))),
         ("big.yaml", "a: 1\n" * 300_000),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_input_past_a_limit_is_refused_quickly(load, name, text):
     load("a: 1")
@@ -370,3 +373,13 @@ def test_the_config_command_shows_who_set_each_value(tmp_path, load, cli):
     places = {key: each["origin"].removeprefix(str(tmp_path))[1:] for key, each in shown.items() if key != "a.z"}
     assert places == {"a.x": "exp.yaml, line 3", "a.y": "base.yaml, line 1"}
     assert shown["a.z"] == {"value": 4, "origin": "Override 'a.z=4'"}
+
+
+def test_merging_treats_all_mappings_alike_and_changes_neither():
+    base = {"a": {"x": 1, "y": 2}, "n": None}
+    assert merge(base, OrderedDict(a=OrderedDict(y=3), n={"z": 1})) == {"a": {"x": 1, "y": 3}, "n": {"z": 1}}
+    assert base == {"a": {"x": 1, "y": 2}, "n": None}
+
+
+def test_times_are_shown_in_whole_seconds():
+    assert [durations.clock(each) for each in (65.27, 65, 90_061)] == ["0:01:05", "0:01:05", "25:01:01"]

@@ -80,6 +80,7 @@ def test_init_takes_the_shape_and_the_weights(trained, folder, tmp_path, cli):
     words = (*TINY, "--out", tmp_path / "deeper", "--init", file, "steps=1", "generator.layers=3")
     status, _, errors = cli(*words)
     assert status == 1 and "Missing from the state" in errors
+    assert "'typo', which matches no" in cli(*words, errors.split("'")[-2].replace("[", "[typo,"))[2]
     status, _, errors = cli(*words, errors.split("'")[-2])
     assert status == 0 and "mpd: --init has no weights for this, so it starts anew" in errors, errors
     file.unlink()
@@ -123,10 +124,14 @@ def test_a_published_hifigan_matches_another_implementation(published, mel, tmp_
     assert cli("generate", folder, tmp_path / "in.wav", "--out", tmp_path / "out.wav")[0] == 0
     assert soundfile.info(tmp_path / "out.wav").frames == len(expected)
     alone = shutil.copy(folder / "g_00002500", tmp_path / "generator_v1")
-    assert "no config.json beside it" in cli("generate", alone, tmp_path / "in.wav", "--out", tmp_path / "b.wav")[2]
+    assert "no config.json beside it" in cli("generate", tmp_path, tmp_path / "in.wav", "--out", tmp_path / "b.wav")[2]
+    assert cli("export", alone, "--out", tmp_path / "plain.pt")[0] == 0
+    torch.save({"generator": torch.load(tmp_path / "plain.pt") | {"m_source.l_linear.bias": torch.ones(1)}}, alone)
+    with pytest.raises(ds.CheckpointError, match="NSF-HiFiGAN"):
+        ds.recipes.load(alone)
 
 
-def test_training_starts_from_a_published_pair(published, folder, cli):
+def test_training_starts_from_a_published_pair(published, folder, tmp_path, cli):
     source, _, mpd = published
     shape = ("discriminators.periods=[2,3]", "discriminators.period_channels=[4,8]", "discriminators.scales=0")
     status, _, errors = cli(*TINY, "--out", folder, "--init", source / "g_00002500", "steps=1", *shape)
@@ -134,6 +139,8 @@ def test_training_starts_from_a_published_pair(published, folder, cli):
     first = ds.load(folder, 0)
     assert all(torch.equal(first["discriminators"][f"mpd.{key}"], value) for key, value in mpd.items())
     assert torch.equal(first["ema"]["conv_post.bias"], ds.load(source)["generator"]["conv_post.bias"])
+    assert cli("export", folder, "--out", tmp_path / "tuned.pt")[0] == 0
+    assert torch.load(tmp_path / "tuned.pt").keys() == ds.load(source)["generator"].keys()
 
 
 @pytest.mark.parametrize("which", ["fourier", "hifigan"])

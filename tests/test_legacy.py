@@ -4,11 +4,13 @@ import json
 import os
 import pickle
 import random
+import shutil
 import sys
 import time
 import types
 import zipfile
 from collections import OrderedDict
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -375,3 +377,74 @@ def test_weights_that_are_not_finite_are_not_imported(tmp_path, folder, cli):
     ddsp_svc(original, tmp_path / "old", 2)
     status, _, errors = cli("import", tmp_path / "old", "--out", folder)
     assert status == 1 and "0.bias" in errors and not folder.exists()
+
+
+@pytest.mark.parametrize("stray", ["model.safetensors", "ckpt/vocoder.pt", "pytorch_model.bin"])
+def test_a_stray_model_does_not_hide_the_run(tmp_path, cli, stray):
+    for step in (1000, 2000):
+        ddsp_svc(Original(1), tmp_path, step)
+    if stray.endswith(".safetensors"):
+        assert cli("export", tmp_path, "--out", tmp_path / stray)[0] == 0
+    else:
+        save(network().state_dict(), tmp_path / stray)
+    assert ds.load(tmp_path).step == 2000
+
+
+def test_steps_and_losses_in_names(tmp_path):
+    for number, loss in enumerate(["0.123456", "-0.223456", "nan"], 1):
+        save({}, tmp_path / f"a/checkpoint/epoch-000{number}_step-00000{number}0_loss-{loss}/pytorch_model.bin")
+        save({}, tmp_path / f"b/lightning_logs/version_{number + 8}/checkpoints/step={number}-val_loss={loss}.ckpt")
+    assert (ds.load(tmp_path / "a").step, ds.load(tmp_path / "a", 20).metrics) == (30, {"loss": -0.223456})
+    assert ds.load(tmp_path / "b").step == 3
+    save(Original(3).states(model="g", optimizer="opt_g") | {"epoch": 1}, tmp_path / "c/model_1.pt")
+    assert ds.load(tmp_path / "c").step == 3
+
+
+def test_what_does_not_match_the_imported_optimiser_is_told(tmp_path, folder, cli, capsys):
+    original = Original(1)
+    original.opt_g.param_groups[0] |= {"lr": 0.01}
+    save(original.states(model="g", optimizer="opt_g") | {"criterion": {}}, tmp_path / "model_1.pt")
+    assert cli("import", tmp_path / "model_1.pt", "--out", folder, "criterion=")[0] == 0
+    with ds.Run(folder) as run:
+        model = network()
+        run.track(model=model, optimizer=torch.optim.Adam(model.parameters(), 1e-5))
+    assert "imported settings, not the script's: lr 0.01 in place of 1e-05" in capsys.readouterr().err
+    with ds.Run(folder) as run:
+        model = nn.Sequential(OrderedDict(reversed(network()._modules.items())))
+        with pytest.warns(UserWarning, match="another order"):
+            run.track(model=model)
+        with pytest.raises(ds.CheckpointError, match=r"parameter 0 is \[1, 4\].*old order"):
+            run.track(optimizer=torch.optim.Adam(model.parameters()))
+
+
+def test_exporting_from_pairs(tmp_path, cli):
+    for step in (1000, 2000, 3000):
+        vits(Original(1), old := tmp_path / "old", step)
+    shutil.copy(old / "D_2000.pth", old / "DUR_2000.pth")
+    (old / "D_3000.pth").unlink()
+    assert "duration_discriminator" in ds.load(old, 2000)
+    words = ("export", old, "--out", tmp_path / "a.pt", "--name")
+    assert "step 3,000" in cli(*words, "generator")[2]
+    assert "steps 1000, 2000" in cli(*words, "discriminator", "--average", 2)[2]
+    before = contents(old)
+    assert cli("export", old, "--out", old / "D_2000.pth")[0] == 1 and contents(old) == before
+
+
+def test_a_config_inside_a_checkpoint(tmp_path, folder, cli, monkeypatch):
+    def omegaconf(home, kind, **fields):
+        module = sys.modules.get(home) or types.ModuleType(home)
+        monkeypatch.setitem(sys.modules, home, module)
+        vars(module).setdefault(kind, type(kind, (), {"__module__": home}))
+        vars(node := getattr(module, kind)()).update(fields, _metadata={}, _parent=None)
+        return node
+
+    monkeypatch.setitem(sys.modules, "omegaconf", types.ModuleType("omegaconf"))
+    encoder = omegaconf(
+        "omegaconf.dictconfig", "DictConfig", _content={"dim": omegaconf("omegaconf.nodes", "AnyNode", _val=4)}
+    )
+    values = {"encoder": encoder, "data": PurePosixPath("/x/y"), "key": b"a"}
+    path = save({"state_dict": network().state_dict(), "hyper_parameters": values}, tmp_path / "last.ckpt")
+    (tmp_path / "config.yaml").write_text("unrelated: 1")
+    assert cli("import", path, "--out", folder)[0] == cli("export", path, "--out", tmp_path / "a.safetensors")[0] == 0
+    for source in (path, folder, tmp_path / "a.safetensors"):
+        assert json.loads(cli("config", source, "--json")[1]) == {"encoder": {"dim": 4}, "data": "/x/y", "key": "b'a'"}

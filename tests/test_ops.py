@@ -266,3 +266,21 @@ def test_they_compile_whole_and_work_in_half_precision(device):
     weight.grad = x.clamp(-5, 5)
     compiled = torch.compile(everything, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(x, lengths, weight), everything(x, lengths, weight))
+
+
+def test_fractions_that_add_up_to_a_whole_frame_do_not_pass_it():
+    assert ops.alignment_path(tensor([1.2, 0.8, 1]), torch.ones(3, 3)).sum(0).tolist() == [2, 0, 1]
+    assert ops.alignment_path(torch.full((1000,), 0.1), torch.ones(101, 1000)).argmax(1)[:100].tolist() == [
+        *range(0, 1000, 10)
+    ]
+
+
+def test_mixed_items_sparse_gradients_and_the_old_order_of_arguments():
+    assert ops.pad([tensor([2049]), tensor([0.5]).half()]).values.tolist() == [[2049], [0.5]]
+    table = torch.nn.Embedding(3, 1, sparse=True)
+    (2 * table(tensor([1, 1]))).sum().backward()
+    assert (ops.clip_gradients(table, 3), table.weight.grad.to_dense().tolist()) == (4, [[0], [3], [0]])
+    with pytest.raises(ds.DataError, match="cannot be padded with -1"):
+        ops.pad([torch.ones(1, dtype=torch.uint8)], -1)
+    with pytest.raises(ds.DataError, match="size second"):
+        ops.random_segments(torch.ones(2, 1, 9), tensor([9, 5]))

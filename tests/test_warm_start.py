@@ -116,3 +116,23 @@ def test_an_average_starts_from_the_new_weights_and_a_resume_outranks_both(folde
                 ema.update()
     torch.testing.assert_close(model.enc.bias, source.enc.bias + 2)
     torch.testing.assert_close(ds.load(folder)["ema"]["enc.bias"], source.enc.bias.data + 1.25)
+
+
+@pytest.mark.parametrize("pattern", ["dec", "module.dec", "decoder", "dec.weight", "decoder.weight"])
+def test_skip_takes_the_name_of_either_side(pattern):
+    source, target = pair(dec=WEIGHT_NORMS[0](nn.Linear(2, 3))), pair(decoder=WEIGHT_NORMS[1](nn.Linear(2, 3)))
+    report = ds.warm_start(target, nn.DataParallel(source).state_dict(), rename={"dec": "decoder"}, skip=[pattern])
+    assert report.loaded == ["decoder.bias"] * pattern.endswith("weight")
+
+
+def test_mistaken_arguments_are_named():
+    table = nn.Embedding(3, 2)
+    with pytest.warns(UserWarning, match="'wieght', which matches no tensor"):
+        ds.warm_start(table, table.state_dict(), skip=["wieght"])
+    for rows, message in [
+        (["a", "b", "c"], "a pair"),
+        (["a", "b"], "a pair"),
+        (({"0": "a"}, ["a"]), "not the reverse"),
+    ]:
+        with pytest.raises(ds.ConfigError, match=message):
+            ds.warm_start(table, table.state_dict(), rows={"weight": rows})

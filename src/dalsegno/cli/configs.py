@@ -3,9 +3,12 @@
 import json as jsonlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dalsegno.cli.tables import table
+
+if TYPE_CHECKING:
+    from dalsegno.config.values import Layer
 
 
 def config(
@@ -37,7 +40,8 @@ def config(
     from dalsegno.config import loading, sources
     from dalsegno.config.values import dotted
 
-    layer, _ = loading.overridden(loading.read(file, lowercase=lowercase, flatten=flatten), overrides, has_schema=False)
+    layer = _inside(file, lowercase, flatten) or loading.read(file, lowercase=lowercase, flatten=flatten)
+    layer, _ = loading.overridden(layer, overrides, has_schema=False)
     rows = [(dotted(keys), value, _origin(layer.origins, keys)) for keys, value in _leaves(layer.values, ())]
     if json:
         shown = {key: {"value": value, "origin": place} for key, value, place in rows} if origins else layer.values
@@ -48,6 +52,21 @@ def config(
         print(table(str(file), ("key", "set by", "value"), lines))
     else:
         print(sources.yaml_text(layer.values), end="")
+
+
+def _inside(file: Path, lowercase: bool, flatten: bool) -> "Layer | None":
+    """The config that an export or a Lightning checkpoint carries."""
+    if file.suffix.lower() not in (".safetensors", ".ckpt") or not file.is_file():
+        return None
+    from dalsegno.config import reshaping, sources
+    from dalsegno.config.values import to_plain
+    from dalsegno.run.loading import is_ours, load
+
+    if is_ours(file.parent) and file.parent.name.startswith("step-"):
+        return None
+    layer = sources.layer_of(file, to_plain(load(file).config), {})
+    layer = reshaping.lowered(layer) if lowercase else layer
+    return (reshaping.flattened(layer) if flatten else layer) if layer.values else None
 
 
 def _leaves(values: dict[Any, Any], keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:

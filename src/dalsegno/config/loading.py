@@ -46,11 +46,15 @@ def load_config(
     Raises:
         ConfigError: With the file, the line or key, and the remedy.
     """
-    return resolve(read(Path(path), lowercase=lowercase, flatten=flatten), overrides, schema, str(path))
+    return resolve(read(Path(path).expanduser(), lowercase=lowercase, flatten=flatten), overrides, schema, str(path))
 
 
 def read(path: Path, *, lowercase: bool, flatten: bool) -> Layer:
     """The config that `path` is, or has beside it."""
+    if path.suffix.lower() == ".safetensors" and path.is_file():
+        with path.open("rb") as file:
+            if b"dalsegno export" in file.read(128):
+                raise ConfigError(f"{path} is an export, which has its config inside. Take dalsegno.load(path).config.")
     if path.is_dir() or (_CHECKPOINT.fullmatch(path.name.lower()) and path.exists()):
         if not (found := sources.beside(path)):
             raise ConfigError(f"{path} has no config.yaml, config.json or args.json with it. Name the config's file.")

@@ -1,5 +1,6 @@
 """Config files and the files that they inherit from."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ MAX_FILES = 64
 _SAVED_AS = ("config.yaml", "args.json", "config.json", "config.yml", "configs/config.yaml", "hparams.yaml")
 _HOLDS_CHECKPOINTS = re.compile(r"checkpoint|ckpt|step-\d")
 _MERGED = "args.json"  # Amphion saves a run's merged config under this name, with its base_config still in it.
+_BRACKETS = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|//[^\n]*|/\*.*?(?:\*/|\Z)|([][{}])""", re.DOTALL)
 INHERITS = ("base_config", "$include")
 _SELF_CONTAINED = "# dalsegno: self-contained; base_config and $include below are ordinary keys\n"
 
@@ -98,7 +100,11 @@ def _parse(path: Path, text: str) -> Layer:
         values, lines = yamltext.parse(text, str(path))
     if not isinstance(values, dict | None):
         raise ConfigError(f"{path} holds a {type(values).__name__}, not a config. Write 'key: value' lines.")
-    values = values or {}
+    return layer_of(path, values or {}, lines)
+
+
+def layer_of(path: Path, values: Mapping[Any, Any], lines: Mapping[Keys, int]) -> Layer:
+    """Values that all come from one file, some with their lines."""
     places = {keys: f"{path}, line {lines[keys]}" if keys in lines else str(path) for keys in _all_keys(path, values)}
     return Layer(dict(values), places)
 
@@ -106,13 +112,13 @@ def _parse(path: Path, text: str) -> Layer:
 def _parse_json5(path: Path, text: str) -> Any:
     import json5
 
+    # json5 reads 100 kB a second, so the depth is found first.
+    steps = [1 if each in "[{" else -1 for each in _BRACKETS.findall(text) if each]
+    if max(itertools.accumulate(steps), default=0) > MAX_DEPTH:
+        raise _too_deep(path)
     try:
         return json5.loads(text, allow_duplicate_keys=False) if text.strip() else None
-    except RecursionError:
-        raise _too_deep(path) from None
     except ValueError as error:
-        if "recursion" in str(error):
-            raise _too_deep(path) from None
         problem = str(error).replace("<string>:", "line ")
         remedy = "Remove one of them" if "Duplicate" in problem else "Check the commas, quotes and brackets there"
         raise ConfigError(f"{path}: {problem}. {remedy}.") from error

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dalsegno import files
+from dalsegno.checkpoint import exports
 from dalsegno.errors import CheckpointError, listing
 
 _SUFFIXES = (".pth", ".pt", ".ckpt", ".pkg", ".tar", ".bin", ".safetensors")
@@ -14,6 +15,9 @@ _PARTNERS = {"G": "D", "g": "do"}
 _UNNUMBERED = re.compile(r"last|latest|best|final|^checkpoint$|^trained$", re.IGNORECASE)
 _DUMMIES = re.compile(r"23{4,}|9{8,}")  # Forks of VITS overwrite one file under such a number.
 _ACCELERATE_MODELS = ("model.safetensors", "pytorch_model.bin")
+_ACCELERATE_PART = re.compile(r".*\.(safetensors|bin)|rng_state.*")
+_BESIDE_VITS = ("DUR", "WD")  # Further discriminators of VITS 2 and its forks.
+_FIGURE = r"-?(?:\d+\.\d+|nan|inf)(?![a-z])"
 
 
 class Saved(NamedTuple):
@@ -35,26 +39,45 @@ class Saved(NamedTuple):
 
 def is_accelerate(folder: Path) -> bool:
     """Whether `folder` is one checkpoint written by Accelerate or Transformers."""
-    return any((folder / name).is_file() for name in _ACCELERATE_MODELS)
+    return any((folder / name).is_file() and not exports.is_export(folder / name) for name in _ACCELERATE_MODELS)
 
 
 def found(path: Path, *, paired: bool = True) -> list[Saved]:
     """The checkpoint that `path` is, or those of the run in it. `paired` adds the discriminators' files."""
-    if path.is_file() or is_accelerate(path):
+    if path.is_file():
         return [_saved(_generator_for(path), paired)]
-    for folder in [path, *(path / name for name in _SUBFOLDERS if (path / name).is_dir())][::-1]:
-        entries = [each for each in sorted(folder.iterdir()) if _is_checkpoint(each) and _generator_for(each) == each]
-        if entries:
-            return _completed([_saved(each, paired) for each in _one_run(folder, entries)])
+    versions = [*path.glob("version_*/checkpoints"), *path.glob("lightning_logs/version_*/checkpoints")]
+    folders = sorted(versions, key=lambda each: _number(each.parent) or 0)[-1:]
+    folders += [*(path / name for name in _SUBFOLDERS if (path / name).is_dir()), path]
+    held = {each: entries for each in folders if (entries := _entries(each))}
+    # A numbered series outranks a lone file, such as a vocoder or a final model, wherever that lies.
+    series = [each for each, entries in held.items() if any(_number(entry) is not None for entry in entries)]
+    if not series and is_accelerate(path):
+        return [_saved(path, paired)]
+    for folder in series or held:
+        return _completed([_saved(each, paired) for each in _one_run(folder, held[folder])])
     return []
 
 
+def loss_in(path: Path) -> float | None:
+    """The loss that a name tells."""
+    match = re.search(rf"loss[-=]({_FIGURE})", path.name)
+    return float(match[1]) if match else None
+
+
+def _entries(folder: Path) -> list[Path]:
+    entries = [each for each in sorted(folder.iterdir()) if _is_checkpoint(each) and _generator_for(each) == each]
+    return [each for each in entries if not _ACCELERATE_PART.fullmatch(each.name)] if is_accelerate(folder) else entries
+
+
 def _is_checkpoint(path: Path) -> bool:
-    if files.is_litter(path.name) or path.name.startswith("."):
+    if files.is_litter(path.name) or path.name.startswith(".") or exports.is_export(path):
         return False
     if path.is_dir():
         return is_accelerate(path) or bool(re.search(r"epoch-\d+_step-\d+", path.name))
-    return path.suffix.lower() in _SUFFIXES or bool(_PAIRED.fullmatch(path.name))
+    return path.suffix.lower() in _SUFFIXES or bool(
+        _PAIRED.fullmatch(path.name) or re.fullmatch(r"generator_v\d", path.name)
+    )
 
 
 def _sides(path: Path) -> tuple[str, str]:
@@ -75,13 +98,14 @@ def _partner(path: Path) -> Path | None:
 
 
 def _saved(path: Path, paired: bool) -> Saved:
-    partner = _partner(path) if paired else None
-    return Saved((path, partner) if partner and partner.is_file() else (path,), _number(path))
+    role, rest = _sides(path)
+    others = [_partner(path), *(path.with_name(each + rest) for each in _BESIDE_VITS if role == "G")] if paired else []
+    return Saved((path, *(each for each in others if each and each.is_file())), _number(path))
 
 
 def _stem(path: Path) -> str:
     stem = path.stem if path.suffix.lower() in _SUFFIXES else path.name
-    return re.sub(r"-v\d+$|[-_]?[a-z_]*[-=]\d+\.\d+", "", stem)  # Lightning's repeats, and a loss in the name.
+    return re.sub(rf"-v\d+$|[-_]?[a-z_]*[-=]{_FIGURE}", "", stem)  # Lightning's repeats, and a loss in the name.
 
 
 def _number(path: Path) -> int | None:
@@ -113,7 +137,7 @@ def _one_run(folder: Path, entries: list[Path]) -> list[Path]:
 
 def _completed(all_saved: list[Saved]) -> list[Saved]:
     """Mark what a kill left without the file that is written last."""
-    has_pairs = any(len(each.paths) > 1 for each in all_saved)
+    has_pairs = any(_partner(each.paths[0]) in each.paths for each in all_saved)
     last_file = "random_states_0.pkl"
     has_states = any((each.paths[0] / last_file).is_file() for each in all_saved)
     result = []

@@ -56,6 +56,13 @@ def unwrapped(name: str, depth: int) -> str:
     return ".".join(part for part in name.split(".")[depth:] if part != "_orig_mod")
 
 
+def spellings(name: str, offered: Offered | None) -> set[str]:
+    """All that a user may call a tensor: its name on either side, with or without wrappers and norms."""
+    names = {name, offered.source if offered else name}
+    names |= {re.sub(r"\b(module|_orig_mod)\.", "", each) for each in names}
+    return names | {re.sub(r"parametrizations\.(\w+)\..*|(weight\w*)_(?:[guv]|orig)$", r"\1\2", each) for each in names}
+
+
 def _renamed(state: Mapping[str, Any], rename: Mapping[str, str]) -> dict[str, str]:
     """The longest prefix wins, and wrappers around or within it do not hide it."""
     names: dict[str, str] = {}

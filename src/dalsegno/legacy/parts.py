@@ -15,7 +15,7 @@ def divided(checkpoint: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
     states, extras = {}, {}
     for name, value in checkpoint.items():
         members = dict(enumerate(value)) if isinstance(value, list) else value
-        if kind_of(value):
+        if kind_of(value) or (isinstance(value, Mapping) and not value):
             states[name] = value
         elif isinstance(members, Mapping) and members and all(map(kind_of, members.values())):
             alone = isinstance(value, list) and len(value) == 1
@@ -40,7 +40,7 @@ def renamed(states: Mapping[str, Any], renames: Iterable[str]) -> dict[str, tupl
     for new, old, state in chosen:
         if new.startswith("_") or new.lower() in (EXTRAS, *map(str.lower, result)):
             raise ConfigError(f"'{old}' cannot become '{new}': that name is taken or reserved. Write {old}=NAME.")
-        if new:
+        if new and state:
             result[new] = old, state
     return result
 

@@ -26,6 +26,8 @@ _ACCELERATE_FILE = re.compile(
 _VITS_NAMES = {
     "G": {"model": "generator", "optimizer": "optimizer_g"},
     "D": {"model": "discriminator", "optimizer": "optimizer_d"},
+    "DUR": {"model": "duration_discriminator", "optimizer": "optimizer_dur"},
+    "WD": {"model": "wavlm_discriminator", "optimizer": "optimizer_wd"},
 }
 
 
@@ -86,10 +88,8 @@ def read(saved: Saved) -> Checkpoint:
         states |= _folder(path) if path.is_dir() else _named(path, _file(path))
     states = {name: _unwrapped(state) if kind_of(state) == "module" else state for name, state in states.items()}
     first = saved.paths[0]
-    loss = re.search(r"loss[-=](\d+\.\d+)", first.name)
-    figures = (
-        {"loss": float(loss[1])} if loss else {k: v for k, v in states.items() if "loss" in k and type(v) is float}
-    )
+    figures = {name: value for name, value in states.items() if "loss" in name and type(value) is float}
+    figures = figures if (loss := layouts.loss_in(first)) is None else {"loss": loss}
     return Checkpoint(states, first, _step(saved, states), _config(first, states), figures)
 
 
@@ -167,7 +167,8 @@ def _step(saved: Saved, states: Mapping[str, Any]) -> int:
         for entry in state["state"].values()
         if isinstance(entry, Mapping)
     ]
-    ranked: list[list[Any]] = [*([each] for each in told), [named], updates, [0]]
+    is_epoch = type(epoch := states.get("epoch")) is int and named in (epoch, epoch + 1)
+    ranked: list[list[Any]] = [*([each] for each in told), updates * is_epoch, [named], updates, [0]]
     for candidates in ranked:
         numbers = [each.item() if isinstance(each, Tensor) and each.numel() == 1 else each for each in candidates]
         if steps := [int(each) for each in numbers if type(each) in (int, float) and 0 <= each < 2**53]:
@@ -177,9 +178,18 @@ def _step(saved: Saved, states: Mapping[str, Any]) -> int:
 
 def _config(path: Path, states: Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(inside := states.get("hyper_parameters"), Mapping):
-        return inside
+        return _recordable(inside)  # type: ignore[no-any-return]
     try:
         return sources.read_own(found) if (found := sources.beside(path)) else {}
     except ConfigError as error:
         warnings.warn(f"The config beside {path.name} is left out. {error}", stacklevel=5)
         return {}
+
+
+def _recordable(value: Any) -> Any:
+    """What a config cannot hold becomes text."""
+    if isinstance(value, Mapping):
+        return {str(key) if isinstance(key, tuple | bytes) else key: _recordable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_recordable(each) for each in value]
+    return repr(value) if isinstance(value, bytes | complex) else value

@@ -1,6 +1,7 @@
 """From a pickle's stubs to plain state: tensors, containers, and state dicts in place of modules and optimisers."""
 
 import math
+import posixpath
 import re
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
@@ -110,7 +111,9 @@ class _Builder:
         if stub.name == "torch.device":
             return ":".join(map(str, args))
         if home.startswith("pathlib"):
-            return "/".join(args)
+            return posixpath.join("", *args)
+        if home.startswith("omegaconf.") and (held := fields.keys() & {"_content", "_val"}):
+            return self.value(fields[held.pop()])
         if name in _CONTAINERS and home in ("builtins", "__builtin__", "torch", "collections"):
             return _CONTAINERS[name](self.value([*(args[0] if args else ()), *stub.items]))
         if home == "collections" or stub.pairs:

@@ -46,6 +46,7 @@ def alignment_path(durations: Tensor, mask: Tensor) -> Tensor:
         raise DataError(message)
     frames = mask.shape[-2]
     ends = (durations.float().clamp(max=frames) * _UNIT).long().cumsum(-1)[..., None, :]
+    ends = ends - (ends >> 23)  # Fractions such as 1.2 and 0.8 must not pass a whole number by their rounding.
     times = torch.arange(frames, device=mask.device)[:, None] * _UNIT
     return ((times < ends) & (times >= functional.pad(ends, (1, 0))[..., :-1])).to(mask.dtype) * mask
 

@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from dalsegno.errors import ConfigError
 
 
 @torch.no_grad()
-def clip_gradients(weights: Iterable[Tensor] | Optimizer, limit: float | None, *, norm_type: float = 2) -> Tensor:
+def clip_gradients(
+    weights: Iterable[Tensor] | nn.Module | Optimizer, limit: float | None, *, norm_type: float = 2
+) -> Tensor:
     """Clamp each gradient element to `±limit`, and return the total norm from before, as a 0-dim tensor.
 
     `limit=None` only measures. If a gradient is not finite, neither is the norm, and nothing is clamped: so the
@@ -21,7 +23,14 @@ def clip_gradients(weights: Iterable[Tensor] | Optimizer, limit: float | None, *
         raise ConfigError(f"The gradient limit must be above 0, or None to measure alone, not {limit}.")
     if isinstance(weights, Optimizer):
         weights = [weight for group in weights.param_groups for weight in group["params"]]
-    grads = [each.grad for each in ([weights] if isinstance(weights, Tensor) else weights) if each.grad is not None]
+    elif isinstance(weights, nn.Module):
+        weights = weights.parameters()
+    weights = [weights] if isinstance(weights, Tensor) else list(weights)
+    for weight in weights:
+        if weight.grad is not None and weight.grad.is_sparse:
+            weight.grad = weight.grad.coalesce()
+    grads = [each.grad for each in weights if each.grad is not None]
+    grads = [grad.values() if grad.is_sparse else grad for grad in grads]
     if not (grads := [grad for grad in grads if grad.numel()]):
         return torch.zeros(())
     norms = [

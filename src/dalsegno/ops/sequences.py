@@ -23,7 +23,7 @@ class Padded(NamedTuple):
 def pad(items: Iterable[Any], value: float = 0, *, axis: int = -1) -> Padded:
     """Tensors or arrays as `(values, lengths)`, padded at the end of their time `axis`. Zero is loud in a log-mel.
 
-    The dtype is one that holds every item, and the device is the first item's.
+    The dtype is the widest of the items', and the device is the first item's.
     """
     tensors = [item if isinstance(item, Tensor) else torch.from_numpy(np.array(item)) for item in items]
     if not tensors:
@@ -39,8 +39,12 @@ def pad(items: Iterable[Any], value: float = 0, *, axis: int = -1) -> Padded:
                 "Name the time axis, and give all items the same channels or bands."
             )
     dtype = functools.reduce(torch.promote_types, [each.dtype for each in tensors])
-    if not (dtype.is_floating_point or dtype.is_complex) and value % 1:
-        raise DataError(f"{dtype} cannot be padded with {value}. Pad whole numbers with a whole number.")
+    if dtype.is_floating_point and not all(each.is_floating_point() for each in tensors):
+        dtype = torch.promote_types(dtype, torch.float32)
+    if not (dtype.is_floating_point or dtype.is_complex) and (value % 1 or (value < 0 and not dtype.is_signed)):
+        raise DataError(
+            f"{dtype} cannot be padded with {value}. Pad whole numbers with a whole number that they can hold."
+        )
     lengths = [each.shape[time] for each in tensors]
     values = tensors[0].new_full((len(tensors), *before, max(lengths), *after), value, dtype=dtype)
     for row, each in enumerate(tensors):
@@ -73,6 +77,8 @@ def random_segments(
     x: Tensor, size: int, *, lengths: Tensor | None = None, value: float = 0, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
     """A segment of each row, and its int64 start, uniform over all that fit. A short row starts at 0, and is padded."""
+    if isinstance(size, Tensor) and size.ndim:
+        raise DataError("random_segments takes the size second. Write random_segments(x, size, lengths=lengths).")
     time = x.shape[-1]
     ends = torch.full((len(x),), time, device=x.device) if lengths is None else _per_row(lengths, x, "lengths")
     device = x.device if generator is None else generator.device

@@ -1,8 +1,10 @@
 """Writing one model of a checkpoint as a slim file: safetensors, ONNX, a PyTorch state dict or JSON."""
 
 import json
+import re
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from dalsegno.checkpoint import exports, finding
 from dalsegno.checkpoint import manifest as manifests
 from dalsegno.checkpoint.contents import Checkpoint
 from dalsegno.checkpoint.store import Store
+from dalsegno.config import sources
 from dalsegno.config.values import to_plain
 from dalsegno.errors import CheckpointError, ConfigError, listing, suggest, whole_number
 from dalsegno.journal import metrics
@@ -31,15 +34,22 @@ def export(path: Path, out: Path, *, name: str | None, at: str | None, average: 
     if suffix not in _SUFFIXES:
         raise ConfigError(f"{out}: an export is written as {listing(_SUFFIXES)}. Give --out one of these endings.")
     at = at or ("latest" if average else loading.default_choice(path))
-    checkpoint = opening.weights_in(path, at, paired=name is not None)
-    if out.exists() and (out.is_dir() or finding.is_checkpoint(out.parent) or out.samefile(checkpoint._path)):
-        raise CheckpointError(f"{out} is a folder, or part of a checkpoint. Choose another name.")
-    model = opening.as_model(checkpoint)
+    checkpoint = opening.weights_in(path, at)
+    if paired := name is not None and name not in _modules(checkpoint):
+        checkpoint = opening.weights_in(path, at, paired=True)
+    if out.exists() and (
+        out.is_dir() or finding.is_checkpoint(out.parent) or any(map(out.samefile, _kept(checkpoint)))
+    ):
+        raise CheckpointError(f"{out} is a folder, or belongs to a checkpoint. Choose another name.")
+    model = None
+    # These forms need no config, so they serve also for a model that a recipe knows and cannot use.
+    with suppress(*[CheckpointError] * (suffix in (".pt", ".pth", ".json"))):
+        model = opening.as_model(checkpoint)
     name = name or (None if model else _default_name(checkpoint))
     steps = _steps(path, checkpoint.step, whole_number(average, "--average")) if average is not None else []
     state = _state(checkpoint, name)
     if steps[:-1]:
-        state = _averaged(state, (_state(opening.weights_in(path, step), name) for step in steps[:-1]))
+        state = _averaged(state, (_state(opening.weights_in(path, step, paired=paired), name) for step in steps[:-1]))
 
     label = name or (recipe.named(model.recipe).weights if model and model.ours else "generator")
     which = f"averaged over steps {listing(steps)}" if steps[:-1] else f"of step {checkpoint.step:,}"
@@ -68,10 +78,27 @@ def export(path: Path, out: Path, *, name: str | None, at: str | None, average: 
                 draft.write_text(json.dumps({key: _listed(each) for key, each in state.items()}), encoding="utf-8")
             else:
                 with draft.open("wb") as file:
-                    torch.save(state, file)
+                    torch.save(_as_published(state) if model and model.recipe == "vocoder" else state, file)
     except OSError as error:
         raise CheckpointError(f"{out} cannot be written: {error.strerror or error}. Mend that first.") from error
     return notes
+
+
+def _kept(checkpoint: Checkpoint) -> list[Path]:
+    """The files that an export must not replace: the source, its config, and the other checkpoints of its run."""
+    source = checkpoint._path
+    kept = [source, *filter(None, [sources.beside(source)])]
+    if not finding.is_checkpoint(source):
+        with suppress(CheckpointError):
+            all_saved = [*layouts.found(source), *layouts.found(source.parent)]
+            kept += [file for saved in all_saved for each in saved.paths for file in (each, *each.glob("*"))]
+    return kept
+
+
+def _as_published(state: Mapping[str, Any]) -> dict[str, Any]:
+    """With weight norm's old spelling, which both of PyTorch's versions of it load."""
+    pattern = re.compile(r"parametrizations\.weight\.original([01])$")
+    return {pattern.sub(lambda match: f"weight_{'gv'[int(match[1])]}", key): value for key, value in state.items()}
 
 
 def _modules(checkpoint: Checkpoint) -> dict[str, Any]:

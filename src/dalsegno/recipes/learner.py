@@ -34,7 +34,11 @@ class Learner:
             found = opening.opened(Path(config.init), wanted=config.recipe, paired=True)
             setup.tell(f"Starting from the weights of step {found.checkpoint.step:,} in {config.init}.")
             parts = {name: getattr(found, name) for name in ("weights", "conventions", "checkpoint")}
-            trainer.start_from(Init(**parts, skip=config.init_skip, tell=setup.tell))
+            trainer.start_from(init := Init(**parts, skip=config.init_skip, tell=setup.tell))
+            if idle := [each for each in config.init_skip if each not in init.used]:
+                raise ds.ConfigError(
+                    f"init_skip has {listing(map(repr, idle))}, which matches no weight. Check the name."
+                )
         for module in trainer.tracked.values() if team.size > 1 and not run.resumed else ():
             if isinstance(module, nn.Module):  # Filling the cache may have drawn random numbers on the primary.
                 for tensor in [*module.parameters(), *module.buffers()]:

@@ -15,6 +15,8 @@ from dalsegno.errors import CheckpointError
 from dalsegno.run import settings, wrappers
 from dalsegno.run.ema import EMA
 
+_MOMENTS = ("exp_avg", "momentum_buffer", "square_avg")
+
 
 def access(name: str, target: Any) -> tuple[str, Callable[[], Any], Callable[[Any], Any]]:
     """An object's kind, how to get its state, and how to set it."""
@@ -51,10 +53,17 @@ def _load_optimizer(optimizer: Optimizer, state: dict[str, Any]) -> None:
         for key, value in stored_group.items():  # A learning rate that is a tensor stays on its device.
             if isinstance(value, Tensor) and isinstance(group.get(key), Tensor):
                 stored_group[key] = value.to(group[key].device)
-    optimizer.load_state_dict(state)
-    # PyTorch casts all state to its parameter's dtype, which rounds float32 counters beside bfloat16 weights.
     numbers = [number for group in state["param_groups"] for number in group["params"]]
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    for place, (number, weight) in enumerate(zip(numbers, weights, strict=False)):
+        for key, stored in state["state"].get(number, {}).items():
+            if key in _MOMENTS and isinstance(stored, Tensor) and stored.shape != weight.shape and _is_stock(optimizer):
+                raise ValueError(
+                    f"parameter {place} is {list(weight.shape)}, and its {key} is {list(stored.shape)}. State goes by "
+                    "position, so the optimiser must get its parameters in the old order."
+                )
+    optimizer.load_state_dict(state)
+    # PyTorch casts all state to its parameter's dtype, which rounds float32 counters beside bfloat16 weights.
     for number, weight in zip(numbers, weights, strict=True):
         for key, stored in state["state"].get(number, {}).items():
             loaded = optimizer.state[weight].get(key)
@@ -63,6 +72,11 @@ def _load_optimizer(optimizer: Optimizer, state: dict[str, Any]) -> None:
                     optimizer.state[weight][key] = stored.to(loaded.device) if stored.ndim else stored
             elif isinstance(stored, str):  # It also takes text for a sequence, and mangles it.
                 optimizer.state[weight][key] = stored
+
+
+def _is_stock(optimizer: Optimizer) -> bool:
+    """Others may keep moments of another shape."""
+    return type(settings.bare(optimizer)).__module__.startswith("torch.optim.")
 
 
 def _refilled(current: Any, stored: Any, used: set[int]) -> Any:

@@ -46,6 +46,8 @@ def _described(checkpoint: Checkpoint, config: Path | None) -> dict[str, Any]:
     states, extras = parts.divided(checkpoint)
     objects = {}
     for name, state in states.items():
+        if not state:
+            continue
         kind, tensors = reading.kind_of(state), tree.encode(state, name).tensors.values()
         count = sum(tensor.numel() for tensor in tensors) if kind == "module" else None
         objects[name] = {"kind": kind, "parameters": count, "bytes": sum(tensor.nbytes for tensor in tensors)}

@@ -1,7 +1,9 @@
 """The objects that a run saves and restores, each kind in its own way."""
 
 import copy
+import warnings
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 from torch import nn
@@ -10,7 +12,7 @@ from dalsegno import files
 from dalsegno.checkpoint import finite, shards, tensorfile, tree
 from dalsegno.checkpoint.manifest import Entry
 from dalsegno.checkpoint.saver import Part
-from dalsegno.config.values import Change
+from dalsegno.config.values import Change, changes, to_plain
 from dalsegno.errors import CheckpointError, ConfigError, listing
 from dalsegno.run import settings, wrappers
 from dalsegno.run.access import access
@@ -69,7 +71,7 @@ class Tracked:
         """Load stored state, or say why it does not fit."""
         try:
             if imported and self.kind == "module":
-                warm_start(self.target, state)
+                self._check_order(list(state), warm_start(self.target, state).renamed)
             else:
                 self._load(shards.fitted(state, self._layout()))
         except (RuntimeError, ValueError, KeyError, TypeError, AttributeError, CheckpointError) as error:
@@ -78,6 +80,17 @@ class Tracked:
                 f"'{self.name}' does not fit its state in the checkpoint: {' '.join(cause.split())[:600]} "
                 "Build it as it was built then, or train in a new folder."
             ) from error
+
+    def _check_order(self, stored: list[str], sources: Mapping[str, str]) -> None:
+        places = {name: place for place, name in enumerate(stored)}
+        names = [wrappers.plain_name(self.target, name) for name, _ in self.target.named_parameters()]
+        found = [(places[source], name) for name in names if (source := sources.get(name, name)) in places]
+        if early := next((first[1] for first, second in pairwise(found) if first[0] > second[0]), None):
+            warnings.warn(
+                f"'{self.name}' lists its parameters in another order than the imported model did, from {early} on. "
+                "An optimiser's state goes by position: give it the parameters in the old order.",
+                stacklevel=6,
+            )
 
     def _layout(self) -> Any:
         """What stored tensors are to be sharded like. An optimiser has no state yet, so its weights stand for that."""
@@ -127,6 +140,11 @@ class Tracker:
             if self._stored is not None and tracked.name in self._stored:
                 for change in self._restore(tracked, self._stored.pop(tracked.name)):
                     yield f"The script has changed {tracked.name}.{change}. The new value is used."
+                if self._imported and tracked.kind == "optimizer" and (kept := _overruled(tracked)):
+                    yield (
+                        f"'{tracked.name}' goes on with the imported settings, not the script's: {listing(kept)}. "
+                        "To use your own, set them in its param_groups after run.track."
+                    )
             elif self._stored is not None:
                 yield f"'{tracked.name}' is not in the checkpoint, and starts from scratch."
                 self._new_averages += [tracked.target] if tracked.kind == "ema" else []
@@ -176,12 +194,12 @@ class Tracker:
         return "track" in self._allowed or f"track.{name}" in self._allowed
 
     def _restore(self, tracked: Tracked, state: Any) -> list[Change]:
-        changes: list[Change] = []
+        found: list[Change] = []
         then = tree.decode(self._built.get(tracked.name), {})
         comparable = then is not None and type(then) is type(tracked.built)
         if comparable and tracked.kind == "optimizer":
-            changes = settings.update_optimizer(state, then, tracked.built)
-            if any(change.key.endswith("lr") for change in changes):
+            found = settings.update_optimizer(state, then, tracked.built)
+            if any(change.key.endswith("lr") for change in found):
                 self._changed.add(id(settings.bare(tracked.target)))
         if tracked.kind == "scheduler":
             optimizer = settings.bare(settings.bare(tracked.target).optimizer)
@@ -192,11 +210,11 @@ class Tracker:
             if comparable and then != tracked.built:
                 tracked.restore(copy.deepcopy(state))
                 on_curve = settings.is_on_curve(tracked.target)
-                changes = list(settings.update_scheduler(state, then, tracked.built, rates))
+                found = list(settings.update_scheduler(state, then, tracked.built, rates))
                 if on_curve:
                     tracked.restore(state)
                     settings.put_on_curve(tracked.target)
-                    return changes
+                    return found
             elif rates and "_last_lr" in state:
                 state["_last_lr"] = rates
         tracked.restore(state, imported=self._imported)
@@ -205,4 +223,15 @@ class Tracker:
             pairs = zip(tracked.target.param_groups, tracked.built, strict=True)
             groups = [{key: group[key] for key in built if key in group} for group, built in pairs]
             self._groups[id(settings.bare(tracked.target))] = copy.deepcopy(groups)
-        return changes
+        return found
+
+
+def _overruled(optimizer: Tracked) -> list[str]:
+    pairs = zip(optimizer.built, settings.of_optimizer(optimizer.target), strict=True)
+    keys = ("lr", "betas", "momentum", "weight_decay", "eps")
+    found = (
+        change
+        for built, now in pairs
+        for change in changes(*(to_plain({k: each.get(k) for k in keys}) for each in (built, now)))
+    )
+    return list(dict.fromkeys(f"{change.key} {change.new} in place of {change.old}" for change in found))

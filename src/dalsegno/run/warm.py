@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
@@ -74,15 +75,29 @@ def warm_start(
     Raises:
         CheckpointError: A tensor of either side would be left unloaded. The module is then unchanged.
     """
+    report, idle = loaded(module, state, rename or {}, rows or {}, [skip] if isinstance(skip, str) else list(skip))
+    if idle:
+        warnings.warn(f"skip= has {listing(map(repr, idle))}, which matches no tensor. Check the name.", stacklevel=2)
+    return report
+
+
+def loaded(
+    module: nn.Module, state: Mapping[str, Any], rename: Mapping[str, str], rows: Mapping[str, Rows], skip: list[str]
+) -> tuple[Report, list[str]]:
+    """As `warm_start`, with the patterns of `skip` that matched nothing."""
     if not isinstance(state, Mapping) or (state and not any(isinstance(value, Tensor) for value in state.values())):
         held = f"It holds {listing(map(repr, state))}: pass one of those" if isinstance(state, Mapping) else "See load"
         raise CheckpointError(f"warm_start takes one module's state dict, and this has no tensor. {held}.")
-    own, rows = wrappers.state_dict(module, keep_vars=True), rows or {}
+    own = wrappers.state_dict(module, keep_vars=True)
     for name in rows.keys() - own.keys():
         raise ConfigError(f"rows= names '{name}', which the module lacks. {suggest(name, own)}")
-    patterns = [skip] if isinstance(skip, str) else list(skip)
-    offered = naming.translated(state, own, rename or {})
-    skipped = [name for name in {**own, **offered} if any(_matches(name, pattern) for pattern in patterns)]
+    for name, pair in rows.items():
+        if len(pair) != 2 or (isinstance(pair[0], str) and len(pair[0]) == 1):
+            raise ConfigError(f"rows= takes a pair for '{name}': (the state's names, the module's names).")
+    offered = naming.translated(state, own, rename)
+    spellings = {name: naming.spellings(name, offered.get(name)) for name in {**own, **offered}}
+    hits = {each: {name for name, known in spellings.items() if any(_matches(k, each) for k in known)} for each in skip}
+    skipped = [name for name in spellings if any(name in names for names in hits.values())]
     taken = {name: each.value for name, each in offered.items() if name in own and name not in skipped}
     resized = {}
     for name in rows.keys() & taken.keys():
@@ -105,7 +120,8 @@ def warm_start(
     wrappers.load_state_dict(module, shards.fitted(whole, own))
     ema.restart_unused(module)
     renamed = {name: offered[name].source for name in taken if offered[name].source != name}
-    return Report(loaded=list(taken), renamed=renamed, resized=resized, skipped=skipped)
+    report = Report(loaded=list(taken), renamed=renamed, resized=resized, skipped=skipped)
+    return report, [pattern for pattern, names in hits.items() if not names]
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -137,6 +153,8 @@ def _carried(name: str, stored: Tensor, own: Tensor, old: Names, new: Names) -> 
 def _numbered(name: str, names: Names, table: Tensor, side: str) -> Mapping[str, int]:
     """A repeated name stands for its last row, as in a lookup table built from the list."""
     numbers = names if isinstance(names, Mapping) else {symbol: row for row, symbol in enumerate(names)}
+    if not all(isinstance(row, int) for row in numbers.values()):
+        raise ConfigError(f"rows= takes a list of names for {name}, or a mapping from name to row, not the reverse.")
     if any(not 0 <= row < len(table) for row in numbers.values()):
         raise ConfigError(
             f"rows= numbers {name} of the {side} up to {max(numbers.values())}, but it has {len(table)} rows. "

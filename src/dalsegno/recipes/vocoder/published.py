@@ -27,6 +27,11 @@ def recognise(checkpoint: Checkpoint) -> Foreign | None:
     weights, config = checkpoint.get("generator", checkpoint.get("model")), checkpoint.config
     if not isinstance(weights, dict) or not {"conv_pre.bias", "ups.0.bias", "conv_post.bias"} <= weights.keys():
         return None
+    if extra := {key.partition(".")[0] for key in weights} - {"conv_pre", "ups", "resblocks", "conv_post"}:
+        raise CheckpointError(
+            f"{checkpoint._path} is a variant of HiFi-GAN with {listing(sorted(extra))}, such as NSF-HiFiGAN, which the "
+            "vocoder recipe does not have. Open its weights with dalsegno.load, or export them as .pt."
+        )
     if missing := [key for key in (*_MEL.values(), *_GENERATOR.values(), "resblock") if key not in config]:
         cause = f"its config lacks {listing(missing)}" if config else "there is no config.json beside it"
         raise CheckpointError(
