@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ from harness import assert_same_run, bits
 import dalsegno as ds
 from dalsegno import audio, recipes
 from dalsegno.data import synthetic
-from dalsegno.recipes import configuring, training
-from dalsegno.recipes.voice import content, features, rendering, synthesis
+from dalsegno.recipes import configuring, recognition, training
+from dalsegno.recipes.voice import content, dataset, features, rendering, synthesis
 from dalsegno.recipes.voice.swapping import Swapper
 
 TINY = ("train", "voice", "--preset", "tiny")
@@ -79,7 +80,8 @@ def test_verify_passes(cli, data):
     assert "Not tracked" not in text
 
 
-def test_a_resume_is_exact_with_workers_and_without_the_cache(trained, data, folder, cli):
+def test_a_resume_is_exact_with_workers_and_without_the_cache(trained, data, folder, cli, monkeypatch):
+    monkeypatch.setattr(dataset, "_MEMORY_BYTES", 0)
     assert cli("fork", trained, "--at", 50, "--out", folder)[0] == 0
     shutil.rmtree(folder / "features", ignore_errors=True)
     training.train(duet(data, "workers=1"), folder)
@@ -94,15 +96,18 @@ def test_every_feature_is_cached(trained, data, monkeypatch):
     assert all(map(torch.equal, features.Analyser(duet(data), CPU, trained / "features")(wave), fresh))
 
 
-def test_evaluate_measures_each_stage(trained, vocoder, cli):
-    status, text, errors = cli("evaluate", trained, "--vocoder", vocoder, "--whisper", "none", "--json")
+def test_evaluate_measures_each_stage(trained, vocoder, cli, monkeypatch):
+    hears_five = types.SimpleNamespace(transcribe=lambda waves, rate: ["5."] * len(waves))  # Half the clips say it.
+    monkeypatch.setattr(recognition, "Recogniser", lambda language, model: hears_five)
+    status, text, errors = cli("evaluate", trained, "--vocoder", vocoder, "--whisper", "any", "--json")
     assert status == 0, errors
     figures = json.loads(text)
     stages = {row["stage"]: row for row in figures["stages"]}
     assert list(stages) == ["synthesiser", "refiner", "synthesiser+vocoder", "refiner+vocoder"]
     assert all(stages["synthesiser"][key] >= 0.9 for key in ("pitch_down", "pitch", "pitch_up", "speaker_accuracy"))
     assert stages["refiner"]["mel_error"] != stages["synthesiser"]["mel_error"]
-    assert (figures["clips"], figures["stoi"], figures["word_error"]) == (4, stages["refiner+vocoder"]["stoi"], None)
+    assert (figures["clips"], figures["stoi"]) == (4, stages["refiner+vocoder"]["stoi"])
+    assert figures["word_error"] == figures["word_error_real"] == 0.5
 
 
 def test_generate_transposes_and_warns_of_the_range(trained, data, tmp_path, cli):

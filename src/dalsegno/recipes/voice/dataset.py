@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import multiprocessing
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -80,7 +81,7 @@ def survey(config: VoiceConfig, setup: Setup) -> dict[str, Any]:
 class Excerpts(Dataset[Item]):
     """Random segments with their features. An epoch is about as long as the audio.
 
-    Without workers, the first 2 GiB stay in memory. The rest come from the cache each time.
+    The first 2 GiB stay in memory. The rest come from the cache each time.
 
     Attributes:
         frames: How many each speaker has, by their number.
@@ -104,7 +105,9 @@ class Excerpts(Dataset[Item]):
 
     def prepare(self, analyse: Analyser) -> Iterator[tuple[int, Tensor]]:
         """Fill the cache, on whatever device `analyse` has, and give each piece's speaker and content on the way."""
-        room = 0 if self._config.workers else _MEMORY_BYTES
+        # A forked worker shares our memory. One that is started anew would be sent a copy.
+        start = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+        room = 0 if self._config.workers and start != "fork" else _MEMORY_BYTES
         for number, piece in enumerate(progress.counted(self._pieces, len(self._pieces), "Reading features")):
             features = analyse(wave := piece.load(self._config.mel.sample_rate))
             if (room := room - features.content.nbytes - wave.nbytes) > 0:
@@ -135,7 +138,7 @@ class Excerpts(Dataset[Item]):
         return Item(features, torch.tensor(self._speakers[speaker_of(piece)]), comb, wave)
 
     def _read(self, piece: Clip) -> tuple[Features, Tensor]:
-        # A worker cannot use its parent's GPU, and needs an encoder only if the cache has been deleted.
+        # On the CPU, since a worker cannot use its parent's GPU. The encoder runs only if the cache was deleted.
         self._analyser = self._analyser or Analyser(self._config, torch.device("cpu"), self._cache)
         wave = piece.load(self._config.mel.sample_rate)
         return self._analyser(wave), wave
