@@ -53,12 +53,16 @@ tests = [data.encoded(clip, body) for clip in held_out]
 tests = [(body.poses(each.poses)[None], body.control(each.control)[None]) for each in tests]
 test_x = torch.cat([poses[:, context:] for poses, _ in tests], 1)
 test_told = torch.cat([motion.conditions(*each, context) for each in tests], 1)
-linear, scores = flow.Linear(x.shape[2], told.shape[2]), []
+linear, scores = flow.Linear(x.shape[2], told.shape[2]), {None: [], config.model.degrees: []}
 for ridge in (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1):
     linear.fit(x, told, ridge)
-    linear.whitening /= linear(test_x, test_told)[0].square().mean().sqrt()
-    scores.append(flow.surprise(*linear(test_x, test_told)).mean().item())
-print(f"The linear model, tuned on the held-out clips: {min(scores):.3f} nats a component.")
+    for _ in range(30):
+        for degrees, each in scores.items():
+            each.append(flow.surprise(*linear(test_x, test_told), degrees).mean().item())
+        linear.whitening *= 0.95
+for degrees, each in scores.items():
+    noise = f"Student's t of {degrees:g} degrees" if degrees else "Gaussian"
+    print(f"The linear model, {noise}, tuned on the held-out clips: {min(each):.3f} nats a component.")
 
 labels = dict(line.split("\t")[::2] for line in (DATA / "index.tsv").read_text().splitlines()[1:])
 real = {name: Gait(motion.load(DATA / name).resampled(config.frame_rate), "y") for name in labels}

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from torch import nn
 
 import dalsegno as ds
@@ -16,7 +17,7 @@ from dalsegno.recipes import configuring, reporting, training
 from dalsegno.recipes.motion import published, synthetic
 from dalsegno.recipes.motion.body import Body
 from dalsegno.recipes.motion.config import Model, Optim
-from dalsegno.recipes.motion.flow import ActNorm, Flow, Stepper
+from dalsegno.recipes.motion.flow import ActNorm, Flow, Stepper, surprise
 from dalsegno.recipes.motion.footing import Footing
 from dalsegno.recipes.motion.train import noam
 
@@ -48,7 +49,7 @@ def few(trained, tmp_path_factory):
 
 def random_flow(linear):
     torch.manual_seed(0)
-    shape = Model(components=5, context=2, blocks=3, hidden=8, layers=2, linear=linear, blur=0.1)
+    shape = Model(components=5, context=2, blocks=3, hidden=8, layers=2, linear=linear, blur=0.1, degrees=10)
     flow, poses, control = Flow(shape, torch.linspace(1, 0.2, 5)), torch.randn(8, 9, 5), torch.randn(8, 9, 3)
     told = motion.conditions(poses, control, 2)
     if linear:
@@ -71,6 +72,15 @@ def test_the_flow_inverts_and_its_log_determinant_is_the_jacobians(linear, devic
     assert jacobian.reshape(35, 35).slogdet()[1].item() == pytest.approx(log_determinant[0].sum().item(), abs=1e-4)
 
 
+def test_the_likelihoods_are_scipys():
+    noise = 2 * torch.randn(1, 4, 5, dtype=torch.float64)
+    for degrees, law in (
+        (None, stats.multivariate_normal(np.zeros(5))),
+        (10, stats.multivariate_t(np.zeros(5), df=10)),
+    ):
+        np.testing.assert_allclose(-5 * surprise(noise, torch.tensor(3.0), degrees)[0], law.logpdf(noise[0]) + 3)
+
+
 def test_actnorm_sets_itself_once_and_remembers_that():
     norm, restored, x = ActNorm(3), ActNorm(3), 5 + 3 * torch.randn(4, 50, 3)
     assert norm.eval()(x)[0].equal(x)
@@ -81,7 +91,7 @@ def test_actnorm_sets_itself_once_and_remembers_that():
 
 
 def test_pose_dropout_hides_whole_past_poses_and_no_control():
-    shape = Model(components=4, context=3, blocks=1, hidden=2, layers=1, linear=False, blur=0)
+    shape = Model(components=4, context=3, blocks=1, hidden=2, layers=1, linear=False, blur=0, degrees=None)
     flow, seen = Flow(shape, torch.ones(4), pose_dropout=0.7), []
     flow.blocks[0].register_forward_pre_hook(lambda _, given: seen.append(given[1]))
     for is_training in (True, False):
@@ -224,7 +234,9 @@ def test_init_takes_a_pkg(few, folder, tmp_path, cli):
 
 def test_base_is_the_papers_size():
     config = configuring.for_training("motion", None, [], preset="base")
-    assert config.model == Model(components=63, context=10, blocks=16, hidden=512, layers=2, linear=False, blur=0)
+    assert config.model == Model(
+        components=63, context=10, blocks=16, hidden=512, layers=2, linear=False, blur=0, degrees=None
+    )
     assert (
         motion.Features([synthetic._walk(synthetic._skeleton(), np.ones((9, 3)), np.random.default_rng(0))])
         ._reaches()

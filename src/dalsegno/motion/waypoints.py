@@ -15,6 +15,7 @@ from dalsegno.motion.skeleton import Floats
 MAX_BYTES = 2**24
 MAX_SECONDS = 3600
 _NAME = re.compile(r"(?:pos(?:ition)?)?[\s_.]*(x|y|z|t|time|sec(?:ond)?s?)(?:_s|\s*[(\[].*[)\]])?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FORM = "Write a header such as time,x,z and then a waypoint a line; time may be left out."
 
 _Row = tuple[int, list[str]]
@@ -54,10 +55,11 @@ def _table(path: Path) -> tuple[dict[int, str], list[_Row]]:
     """The columns by their place, and the rows below the header. Titles above it and comments are passed over."""
     text = files.read_text(path, max_bytes=MAX_BYTES, error=DataError)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if re.search(r"[^\s,;|\"\0\x1a]", line)]
-    last = next((line.strip() for _, line in reversed(lines) if not line.lstrip().startswith("#")), "")
-    separator = next((each for each in "\t;|,，" if each in re.sub(r'"[^"]*"', "", last)), " ")
+    bare = [re.sub(r'"[^"]*"', "", line.strip()) for _, line in lines if re.match(r"\W*\d", line)]
+    separator = next((each for each in "\t;|,，" if 2 * sum(each in line for line in bare) > len(bare)), " ")
     rows: list[_Row] = []
     names: dict[int, str] = {}
+    partial = 0
     for number, line in lines:
         try:
             cells = next(csv.reader([line.strip("# ")], delimiter=separator, skipinitialspace=True))
@@ -68,6 +70,12 @@ def _table(path: Path) -> tuple[dict[int, str], list[_Row]]:
             rows, width = [], len(cells)
         elif not line.lstrip().startswith("#") and (names or rows or any(_number(cell) is not None for cell in cells)):
             rows.append((number, cells))
+            if separator == "," and (unclear := next(filter(_THOUSANDS.fullmatch, cells), None)):
+                raise DataError(f"{path}, line {number}: the comma in {unclear} may mark thousands. Write it without.")
+        elif not names and any(_NAME.fullmatch(cell.lower()) for cell in cells):
+            partial = number
+    if not names and partial and rows:
+        raise DataError(f"{path}, line {partial}: the header does not name two coordinates. {_FORM}")
     if not names:
         filled = [index for index, cell in enumerate(rows[0][1] if rows else "xz") if cell]
         if len(filled) != 2:
@@ -82,7 +90,7 @@ def _table(path: Path) -> tuple[dict[int, str], list[_Row]]:
 
 
 def _header(cells: list[str], path: Path, line: int) -> dict[int, str]:
-    matches = {index: _NAME.fullmatch(cell.lower().lstrip("\ufeff")) for index, cell in enumerate(cells)}
+    matches = {index: _NAME.fullmatch(cell.lower()) for index, cell in enumerate(cells)}
     names = {index: match[1] if match[1] in "xyz" else "time" for index, match in matches.items() if match}
     if len(set(names.values()) - {"time"}) < 2:
         return {}

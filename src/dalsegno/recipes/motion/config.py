@@ -19,6 +19,7 @@ class Model(Section):
     layers: Count
     linear: bool
     blur: Weight
+    degrees: Positive | None
 
 
 class Optim(Section):
@@ -66,7 +67,16 @@ _SMALL: dict[str, Any] = {
     "save_every": "1min",
     "validate_every": 500,
     "frame_rate": 20,
-    "model": {"components": 32, "context": 4, "blocks": 3, "hidden": 64, "layers": 1, "linear": True, "blur": 0.1},
+    "model": {
+        "components": 32,
+        "context": 4,
+        "blocks": 3,
+        "hidden": 64,
+        "layers": 1,
+        "linear": True,
+        "blur": 0.1,
+        "degrees": 10,
+    },
     "segment": 20,
     "mirror": True,
     "tempo": 0.2,
@@ -92,7 +102,16 @@ _BASE = {
     "save_every": "10min",
     "validate_every": 2000,
     "keep": {"every": 20_000},
-    "model": {"components": 63, "context": 10, "blocks": 16, "hidden": 512, "layers": 2, "linear": False, "blur": 0},
+    "model": {
+        "components": 63,
+        "context": 10,
+        "blocks": 16,
+        "hidden": 512,
+        "layers": 2,
+        "linear": False,
+        "blur": 0,
+        "degrees": None,
+    },
     "segment": 70,
     "pose_dropout": 0.7,
     "practice": {"frames": 0},

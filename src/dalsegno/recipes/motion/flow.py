@@ -213,9 +213,13 @@ def factors(matrix: Tensor) -> dict[str, Tensor]:
     return {name: part.contiguous() for name, part in parts.items()}
 
 
-def surprise(noise: Tensor, log_determinant: Tensor) -> Tensor:
-    """Each frame's negative log-likelihood, in nats a component."""
-    return 0.5 * (noise.square().mean(2) + math.log(2 * math.pi)) - log_determinant / noise.shape[2]
+def surprise(noise: Tensor, log_determinant: Tensor, degrees: float | None = None) -> Tensor:
+    """Each frame's negative log-likelihood in nats a component. The noise is normal, or with `degrees` Student's t."""
+    count, square = noise.shape[2], noise.square().sum(2)
+    if degrees is None:
+        return ((square + count * math.log(2 * math.pi)) / 2 - log_determinant) / count
+    constant = math.lgamma(degrees / 2) - math.lgamma((degrees + count) / 2) + count / 2 * math.log(math.pi * degrees)
+    return (constant + (degrees + count) / 2 * (square / degrees).log1p() - log_determinant) / count
 
 
 def _inverse(matrix: Tensor) -> Tensor:

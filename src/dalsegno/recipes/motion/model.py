@@ -43,8 +43,10 @@ def figures(flow: Flow, body: Body, clips: Iterable[Encoded]) -> dict[str, Any]:
         frames = len(clip.poses) - context
         poses, control = body.poses(clip.poses)[None].to(flow.clear), body.control(clip.control)[None]
         told = motion.conditions(poses, control, context)
-        for name, network in (("nll", flow), ("linear_nll", flow.linear)):
-            means[name].add(surprise(*network(poses[:, context:], told)).mean().item() if network else None, frames)
+        noise, log_determinant = flow(poses[:, context:], told)
+        means["nll"].add(surprise(noise, log_determinant, flow.shape.degrees).mean().item(), frames)
+        if flow.linear:
+            means["linear_nll"].add(surprise(*flow.linear(poses[:, context:], told)).mean().item(), frames)
         for name, each in (("slide", imitated(flow, body, clip)), ("real_slide", features.decode(*clip))):
             means[name].add(Gait(each[context - 1 :], features.up).slide(), frames)
     return {name: mean.value for name, mean in means.items()}

@@ -54,4 +54,4 @@ def recognise(checkpoint: Checkpoint) -> Foreign | None:
         "hidden": gates // 4,
         "layers": layers,
     }
-    return Foreign({"model": shape | {"linear": False, "blur": 0}}, weights, {})
+    return Foreign({"model": shape | {"linear": False, "blur": 0, "degrees": None}}, weights, {})

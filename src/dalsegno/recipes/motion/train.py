@@ -71,7 +71,8 @@ class MotionTrainer(Trainer):
     def step(self, batch: data.Window, step: int) -> dict[str, Any]:
         config = self.config
         with self.updates.autocast():
-            terms = {"nll": surprise(*self.flow(*data.examples(self._on_device(batch), config.model.context))).mean()}
+            noise, log_determinant = self.flow(*data.examples(self._on_device(batch), config.model.context))
+        terms = {"nll": surprise(noise, log_determinant, config.model.degrees).mean()}
         if step == 1:
             restart_unused(self.flow)  # ActNorm has just set itself.
         if config.practice.frames:
@@ -87,6 +88,9 @@ class MotionTrainer(Trainer):
         with self.ema.applied():
             figures = model.figures(flow, body, self.held_out)
             values = {name: value for name, value in figures.items() if value is not None}
+            # The likelihood levels off long before the gait has become steady, so alone it would choose badly.
+            practice = self.config.practice
+            values["loss"] = values["nll"] + (practice.slide * values.get("slide", 0) if practice.frames else 0)
             for number, clip in enumerate(self.held_out[:_SAMPLES], 1):
                 real = body.features.decode(*clip)
                 values[f"sample_{number}"] = ds.Motion(model.imitated(flow, body, clip), target=real, up=up)
