@@ -76,7 +76,7 @@ def test_every_file_round_trips_and_agrees_with_pybvh(shared, tmp_path):
                 continue
         assert np.abs(theirs[::step] - clip[::step].positions()).max() < 1e-6 * clip.skeleton.height, path
         compared += 1
-    assert len(files) == 36 and compared >= 33
+    assert len(files) == 36 and compared >= 35
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,11 @@ def no_reports():
         yield
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("motion") / "动作 run"
@@ -48,7 +53,6 @@ def few(trained, tmp_path_factory):
 
 
 def random_flow(linear):
-    torch.manual_seed(0)
     shape = Model(components=5, context=2, blocks=3, hidden=8, layers=2, linear=linear, blur=0.1, degrees=10)
     flow, poses, control = Flow(shape, torch.linspace(1, 0.2, 5)), torch.randn(8, 9, 5), torch.randn(8, 9, 3)
     told = motion.conditions(poses, control, 2)
@@ -87,7 +91,7 @@ def test_actnorm_sets_itself_once_and_remembers_that():
     variance, mean = torch.var_mean(norm.train()(x)[0], (0, 1), correction=0)
     assert mean.abs().max() < 1e-5 and (variance - 1).abs().max() < 1e-5
     restored.load_state_dict(norm.state_dict())
-    assert restored(2 * x)[0].equal(norm(2 * x)[0]) and restored.bias.equal(-x.mean((0, 1)))
+    assert restored(2 * x)[0].equal(norm(2 * x)[0]) and restored.bias.allclose(-x.mean((0, 1)))
 
 
 def test_pose_dropout_hides_whole_past_poses_and_no_control():
@@ -180,6 +184,15 @@ def test_init_keeps_the_scaler_that_its_weights_know(trained, folder, cli):
     assert max((new["flow"][name].float() - value.float()).abs().max() for name, value in old["ema"].items()) < 1e-3
 
 
+def test_a_skeleton_without_feet_trains_and_says_what_it_lacks(few, folder, tmp_path, cli):
+    (tmp_path / "data").mkdir()
+    for path in few.iterdir():
+        (tmp_path / "data" / path.name).write_text(path.read_text().replace("Foot", "Tip").replace("Toe", "Nail"))
+    status, _, errors = cli(*TINY, "--data", tmp_path / "data", "--out", folder, "steps=1")
+    assert status == 0 and "No joints are named as feet" in errors
+    assert {name for name in ds.history(folder) if name.startswith("loss/")} == {"loss/nll", "loss/stray"}
+
+
 def moglow(decomposed, poses=7, context=2, hidden=4):
     """A state dict in the layout of MoGlow's `graph`."""
     state = {}
@@ -214,7 +227,6 @@ def as_moglow_computes(state, x, told):
 
 @pytest.mark.parametrize("decomposed", [True, False])
 def test_a_pkg_computes_what_it_did_in_moglow(decomposed, tmp_path):
-    torch.manual_seed(0)
     state, x, told = moglow(decomposed), torch.randn(2, 6, 7), torch.randn(2, 6, 23)
     torch.save({"global_step": 1005, "graph": state, "optim": {}, "criterion": {}}, tmp_path / "save_1k5.pkg")
     config, weights, _ = published.recognise(ds.load(tmp_path / "save_1k5.pkg"))

@@ -12,6 +12,7 @@ import dalsegno as ds
 from dalsegno import seeding
 from dalsegno.data.clips import Clip
 from dalsegno.motion import paths
+from dalsegno.motion.skeleton import feet
 from dalsegno.recipes import excerpts
 from dalsegno.recipes.motion import data, model
 from dalsegno.recipes.motion.body import Body
@@ -52,6 +53,11 @@ class MotionTrainer(Trainer):
         if self.flow.linear:
             self.flow.linear.fit(*data.examples(real, config.model.context))
         self.walkers = Walkers(config, self.flow, self.body, self._on_device(real))
+        if config.practice.frames and not all(feet(self.body.features.skeleton)):
+            setup.tell(
+                "No joints are named as feet, like LeftFoot and RightFoot, so sliding is neither trained against nor "
+                "measured. The likelihood alone then chooses the best checkpoint: generate with --at latest."
+            )
         self.ema = ds.EMA(self.flow, config.ema_decay, warmup=True)
         optim = config.optim
         self.optimizer = torch.optim.AdamW(
@@ -89,8 +95,8 @@ class MotionTrainer(Trainer):
             figures = model.figures(flow, body, self.held_out)
             values = {name: value for name, value in figures.items() if value is not None}
             # The likelihood levels off long before the gait has become steady, so alone it would choose badly.
-            practice = self.config.practice
-            values["loss"] = values["nll"] + (practice.slide * values.get("slide", 0) if practice.frames else 0)
+            weight = self.config.practice.slide if self.config.practice.frames else 0
+            values["loss"] = values["nll"] + weight * values.get("slide", 0)
             for number, clip in enumerate(self.held_out[:_SAMPLES], 1):
                 real = body.features.decode(*clip)
                 values[f"sample_{number}"] = ds.Motion(model.imitated(flow, body, clip), target=real, up=up)
