@@ -231,7 +231,7 @@ def test_a_whole_pickled_model_keeps_its_order_its_best_loss_and_its_epoch(tmp_p
         ("save_0k0.pkg save_1k5.pkg save_1k40.pkg save_0k999.pkg", "save_1k40.pkg", 1040),
         ("save_12k50.pkg save_9k0.pkg ._save_13k0.pkg", "save_12k50.pkg", 12_050),
         ("epoch=1-step=90.ckpt epoch=10-step=500-val_loss=0.91.ckpt", "epoch=10-step=500-val_loss=0.91.ckpt", 500),
-        ("G_800.pth G_1000.pth DUR_1000.pth", "G_1000.pth", 1000),
+        ("G_800.pth G_1000.pth DUR_800.pth", "G_1000.pth", 1000),
     ],
 )
 def test_the_newest_is_found_by_number(tmp_path, names, newest, step):

@@ -18,8 +18,11 @@ import psutil
 import pytest
 import torch
 import torch.distributed as dist
-from harness import ROOT, assert_same_run, checkpoint, posix_only, python, rows, started, steps_in, wait_for
+from harness import ROOT, assert_same_run, bits, checkpoint, posix_only, python, rows, started, steps_in, wait_for
 from scripts import job
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
 from torch.utils import data
 
@@ -342,6 +345,8 @@ def _dealt(root):
         "distributed": lambda: data.DataLoader(items, 2, sampler=data.DistributedSampler(items, drop_last=True)),
         "uneven": lambda: data.DataLoader(items, batch_sampler=Uneven()),
         "stateful": Counting,
+        "subset": lambda: data.DataLoader(data.Subset(items, range(dist.get_rank(), 21, 3)), 2, shuffle=True),
+        "stream": lambda: [[each] for each in range(dist.get_rank(), 10, 3)],
     }
     for name, loader in loaders.items():
         for until in (2, 4):
@@ -353,7 +358,16 @@ def _dealt(root):
 
 def test_ranks_get_disjoint_items_and_equal_steps_also_across_a_resume(tmp_path):
     results = on_ranks(3, _dealt, tmp_path)
-    totals = {"shuffled": 18, "weighted": 18, "buckets": 18, "distributed": 21, "uneven": 12, "stateful": 12}
+    totals = {
+        "shuffled": 18,
+        "weighted": 18,
+        "buckets": 18,
+        "distributed": 21,
+        "uneven": 12,
+        "stateful": 12,
+        "subset": 21,
+        "stream": 9,
+    }
     for name, total in totals.items():
         items = [item for seen in results for batch in seen[name] for item in batch]
         assert len(items) == len(set(items)) == total and len({len(seen[name]) for seen in results}) == 1
@@ -410,3 +424,123 @@ def test_the_examples_resume_exactly(folder, monkeypatch):
         assert_same_run(folder / name / "resumed", folder / name / "unbroken")
         assert list(ds.load(folder / name / "resumed")["model"]) == ["0.weight", "0.bias", "3.weight", "3.bias"]
         assert rows(folder / name / "resumed", "starts.jsonl")[-1]["processes"] == 3
+
+
+class Shuffling(data.RandomSampler):
+    pass
+
+
+def _warned_of(root):
+    rank, found = dist.get_rank(), {}
+    loaders = {
+        "subclass": data.DataLoader(range(8), 2, sampler=Shuffling(range(8))),
+        "sliced": data.DataLoader(list(range(rank, 16, 2)), 2),
+        "said so": data.DataLoader(own := list(range(rank, 16, 2)), 2, sampler=data.DistributedSampler(own, 1, 0)),
+        "uneven": [rank] * (4 + rank),
+    }
+    for name, loader in loaders.items():
+        with warnings.catch_warnings(record=True, action="always") as caught, ds.Run(root / name) as run:
+            ends = [run.step for _ in run.steps(loader, until=9) if run.epoch_ended]
+        found[name] = " ".join(str(each.message) for each in caught), ends
+    return found
+
+
+def test_data_that_is_not_divided_as_it_seems_is_warned_of_and_epochs_end_together(tmp_path):
+    first, second = on_ranks(2, _warned_of, tmp_path)
+    assert "same first batch" in first["subclass"][0] and "list different items" in first["sliced"][0]
+    assert first["said so"] == ("", [4, 8])
+    assert "differ in length" in first["uneven"][0] and first["uneven"][1] == second["uneven"][1] == [4, 8]
+
+
+def _one_epoch(folder, until):
+    loader = data.DataLoader(range(24), 2, sampler=data.DistributedSampler(range(24), shuffle=False))
+    with ds.Run(folder) as run:
+        return [item for batch in run.steps(loader, until=until, epochs=1) for item in batch.tolist()]
+
+
+def test_a_distributed_sampler_keeps_its_place_on_another_number_of_ranks(folder):
+    seen = [*on_ranks(2, _one_epoch, folder, 3), *on_ranks(3, _one_epoch, folder, None)]
+    assert sorted(item for each in seen for item in each) == list(range(24))
+
+
+class Odd(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.turn = nn.Embedding(5, 4, sparse=True), nn.Parameter(torch.randn(4, dtype=torch.cfloat))
+        self.rest = job.network("plain")
+
+    def forward(self, batch):
+        return self.rest((batch * self.turn).abs() + self.table.weight[0].detach()) + self.table(torch.tensor(1)).sum()
+
+
+def _bare(root):
+    for name, build, options in [
+        ("odd", Odd, {}),
+        ("static", lambda: job.network("plain"), {"static_graph": True, "find_unused_parameters": True}),
+    ]:
+        for start, until in [("unbroken", 6), ("resumed", 3), ("resumed", 6)]:
+            with ds.Run(root / name / start) as run:
+                run.track(model=(model := build()), optimizer=(optimizer := torch.optim.SGD(model.parameters(), 0.01)))
+                wrapper = nn.parallel.DistributedDataParallel(model, **options)
+                for step in run.steps(until=until):
+                    optimizer.zero_grad()
+                    wrapper(torch.randn(3, 4)).square().mean().backward()
+                    optimizer.step()
+                    if step == 2 and dist.get_rank() == 0:
+                        with run.evaluating():
+                            wrapper(torch.ones(2, 4))
+
+
+def test_the_model_inside_ddp_may_be_tracked_whatever_its_gradients(tmp_path):
+    assert on_ranks(3, _bare, tmp_path) == [None] * 3
+    for name in ("odd", "static"):
+        assert bits(tmp_path / name / "resumed") == bits(tmp_path / name / "unbroken")
+
+
+class Schedule:
+    def __init__(self, optimizer):
+        self.state_dict = lambda: {"inner": optimizer.state_dict()}
+        self.load_state_dict = lambda state: optimizer.load_state_dict(state["inner"])
+
+
+def _wrapped(root):
+    meshes = init_device_mesh("cpu", (2, 1), mesh_dim_names=("all", "own"))
+    for name in ("all", "own"):
+        for start, until in [("unbroken", 4), ("resumed", 2), ("resumed", 4)]:
+            with ds.Run(root / name / start) as run:
+                model = fully_shard(nn.Linear(4, 3), mesh=meshes[name])
+                ds.warm_start(model, nn.Linear(4, 3).state_dict())
+                run.track(model=model, schedule=Schedule(optimizer := torch.optim.Adam(model.parameters())))
+                for _ in run.steps(until=until):
+                    optimizer.zero_grad()
+                    model(torch.randn(2, 4)).square().sum().backward()
+                    optimizer.step()
+
+
+def test_sharded_state_inside_another_object_and_on_separate_meshes(tmp_path):
+    assert on_ranks(2, _wrapped, tmp_path) == [None] * 2
+    for name in ("all", "own"):
+        assert bits(tmp_path / name / "resumed") == bits(tmp_path / name / "unbroken")
+        assert ds.load(tmp_path / name / "resumed")["model"]["weight"].shape == (3, 4)
+
+
+def _destroyed_early(root):
+    write = tensorfile.write
+    tensorfile.write = lambda *arguments: (time.sleep(0.2), write(*arguments))
+    late, broken = ds.Run(root / "late"), ds.Run(root / "broken", save_every=2)
+    list(late.steps(until=1))
+    late.log({"val/x": dist.get_rank()})
+    broken.track(counts={})
+    for step in broken.steps():
+        if step == 3:
+            break
+    dist.destroy_process_group()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        broken.close()
+        late.close()
+    return " ".join(str(each.message) for each in caught)
+
+
+def test_a_group_that_is_destroyed_before_closing_costs_no_checkpoint_and_nothing_unsaid(tmp_path):
+    assert "What rank 1 logged outside the loop (val/x)" in on_ranks(2, _destroyed_early, tmp_path)[1]
+    assert steps_in(tmp_path / "broken") == [2] and ds.load(tmp_path / "late").metrics["val/x"] == 0

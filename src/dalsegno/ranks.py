@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -75,7 +76,24 @@ class Ranks:
         self.size: int = dist.get_world_size() if joined else 1
         self.primary = self.rank == 0
         # A CPU group of our own never waits for a device, and never interleaves with the user's collectives.
-        self._group: Any = dist.new_group(backend="gloo", timeout=TIMEOUT) if self.size > 1 else None
+        self._group: Any = self._connected() if self.size > 1 else None
+
+    def _connected(self) -> Any:
+        notice = threading.Timer(_PATIENCE_SECONDS, self._tell_of_waiting, [". Create the Run on every rank"])
+        notice.daemon = True
+        notice.start()
+        try:
+            return dist.new_group(backend="gloo", timeout=TIMEOUT)
+        except RuntimeError as error:
+            raise Error(
+                f"Rank {self.rank} cannot reach the others over gloo: {str(error)[:300]}\nOn several machines, set "
+                "GLOO_SOCKET_IFNAME to the network interface that joins them."
+            ) from error
+        finally:
+            notice.cancel()
+
+    def _tell_of_waiting(self, remark: str) -> None:
+        print(f"Rank {self.rank} has waited {_PATIENCE_SECONDS} s for the others{remark}.", file=sys.stderr)
 
     def on_primary(self, work: Callable[[], T]) -> T:
         """Run `work` on the primary alone. Every rank gets its result, or its `Error`."""
@@ -93,6 +111,11 @@ class Ranks:
         outcomes = self.gathered(_outcome(work))
         self.on_primary(lambda: len([_result(outcome) for outcome in outcomes]))
         return [_result(outcome) for outcome in outcomes]
+
+    def differ(self, value: Any) -> bool:
+        """Whether any two ranks have unequal values."""
+        values = self.gathered(value)
+        return self.on_primary(lambda: values.count(value) < self.size)
 
     def gathered(self, value: T) -> list[T]:
         """On the primary, every rank's value. The others get nothing."""
@@ -116,7 +139,7 @@ class Ranks:
                 if work.is_completed():
                     break
                 if seconds == _PATIENCE_SECONDS:
-                    print(f"Rank {self.rank} has waited {seconds} s for the others{waiting}.", file=sys.stderr)
+                    self._tell_of_waiting(waiting)
             work.wait()
         return tuple(map(bool, votes.tolist()))
 

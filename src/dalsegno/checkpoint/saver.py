@@ -83,9 +83,13 @@ class Saver:
 
     def wait(self) -> None:
         """Return when no save is under way."""
+        self.join()
+        self.check()
+
+    def join(self) -> None:
+        """The same, and leave a failure for later."""
         while self._thread is not None and self._thread.is_alive():
             self._thread.join(0.1)  # In slices, so that Ctrl-C gets through on Windows.
-        self.check()
 
     def abandon(self) -> None:
         """Make sure that a save under way changes nothing more, without waiting for it."""

@@ -48,17 +48,21 @@ class Stored:
         self.shape, self.dtype, self.pieces = torch.Size(shape), pieces[0].data.dtype, pieces
 
 
-def fitted(state: Any, live: Any = None) -> Any:
-    """`state` with each tensor divided as the one in its place in `live` is, or whole. Containers change in place."""
+def fitted(state: Any, live: Any = None, weights: Mapping[torch.Size, Tensor] | None = None) -> Any:
+    """`state` with each tensor divided as the one in its place in `live` is, or whole. Containers change in place.
+
+    A sharded tensor that has no place there yet is divided as the one of its shape in `weights` is.
+    """
     if isinstance(state, dict | list):
         for key in state if isinstance(state, dict) else range(len(state)):
             if isinstance(state[key], dict | list | tuple | Tensor | Stored):
-                state[key] = fitted(state[key], _inside(live, key))
+                state[key] = fitted(state[key], _inside(live, key), weights)
     elif type(state) is tuple:
-        return tuple(fitted(list(state), live))
+        return tuple(fitted(list(state), live, weights))
     elif isinstance(state, Stored):
+        like = live if isinstance(live, Tensor) else (weights or {}).get(state.shape)
         return (
-            _divided(state, live) if is_sharded(live) else _filled(torch.empty(state.shape, dtype=state.dtype), state)
+            _divided(state, like) if is_sharded(like) else _filled(torch.empty(state.shape, dtype=state.dtype), state)
         )
     elif is_sharded(live) and isinstance(state, Tensor) and not is_sharded(state) and state.ndim:
         return _divided(Stored(state.shape, [Piece([0] * state.ndim, state.detach())]), live)

@@ -54,9 +54,13 @@ def read(paths: Mapping[int, Path], rank: int = 0, *, to_devices: bool = False) 
 
     state, pieces = of(rank), defaultdict[str, list[shards.Piece]](list)
     try:
-        for each in map(of, paths) if any(tree.nodes(state.tree, "$sharded")) else ():
-            for key, offset in {node["$sharded"]: node["offset"] for node in tree.nodes(each.tree, "$sharded")}.items():
-                pieces[key] += [] if offset is None else [shards.Piece(offset, each.tensors[key])]
+        seen = set()  # Ranks of separate meshes may hold the same part. This rank's own comes first.
+        for each in [state, *map(of, paths)] if any(tree.nodes(state.tree, "$sharded")) else ():
+            for node in tree.nodes(each.tree, "$sharded"):
+                key, offset = node["$sharded"], node["offset"]
+                if offset is not None and (place := (key, *offset, each.tensors[key].shape)) not in seen:
+                    seen.add(place)
+                    pieces[key].append(shards.Piece(offset, each.tensors[key]))
         return tree.decode(state.tree, state.tensors, pieces=pieces, to_devices=to_devices)
     except (ValueError, KeyError, TypeError) as error:
         raise Damaged(f"{paths.get(rank) or paths[0]} cannot be decoded ({error})") from error

@@ -111,7 +111,7 @@ def next_epoch(checkpoint: Checkpoint) -> int:
 def _file(path: Path) -> dict[Any, Any]:
     try:
         if path.suffix.lower() == ".safetensors":  # Copied, since these tensors are views of the file.
-            return {"model": {name: each.clone() for name, each in safetensors.torch.load_file(path).items()}}
+            return {"model": {name: each.clone() for name, each in sorted(safetensors.torch.load_file(path).items())}}
         return rebuilding.rebuilt(pickles.read(path))
     except pickles.Unsupported as reason:
         raise Damaged(f"{path} cannot be opened: {reason}") from None

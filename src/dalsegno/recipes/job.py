@@ -29,7 +29,7 @@ def joined(device_name: str) -> Iterator[tuple[torch.device, ranks.Ranks]]:
 
 
 def _start_group(backend: str) -> None:
-    """torchrun's store outlives a restart, with dead processes' addresses in it, so each attempt gets its own corner."""
+    """torchrun's store outlives a restart, with dead processes' addresses in it, so each attempt gets a corner."""
     from torch._C._distributed_c10d import PrefixStore
     from torch.distributed.rendezvous import rendezvous
 

@@ -22,6 +22,11 @@ def access(name: str, target: Any) -> tuple[str, Callable[[], Any], Callable[[An
     """An object's kind, how to get its state, and how to set it."""
     if isinstance(target, nn.Module):
         return "module", lambda: wrappers.state_dict(target), lambda state: wrappers.load_state_dict(target, state)
+    if hasattr(target, "consolidate_state_dict"):
+        raise CheckpointError(
+            f"run.track: '{name}' is a {type(target).__name__}, whose state cannot be read on its own rank. To divide "
+            "an optimiser's state among ranks, use fully_shard with a plain optimiser."
+        )
     if isinstance(target, Optimizer):
         return "optimizer", target.state_dict, lambda state: _load_optimizer(target, state)
     if settings.is_scheduler(target):

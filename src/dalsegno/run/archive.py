@@ -183,6 +183,10 @@ class Archive:
         self._saver.wait()
         self.check()
 
+    def join(self) -> None:
+        """The same, and leave a failure for later."""
+        self._saver.join()
+
     def close(self, *, outcome: str, step: int, patient: bool) -> None:
         """Finish writing, record how this start ended, and free the folder."""
         with self._lock:

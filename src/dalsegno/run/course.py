@@ -37,6 +37,22 @@ class Course:
         self.feed, self.position = feed, start
         self.indices: list[Any] | None = None
         self._batches = feed.after(start) if feed else None
+        self._ranks: Ranks | None = None
+        self._warn: Callable[[str], None] = lambda text: None
+        self._compared = self._told = False
+
+    def share(self, ranks: Ranks, earlier: int, warn: Callable[[str], None]) -> None:
+        """Before the first step, settle how the data is divided. The run had `earlier` ranks when it was saved."""
+        if not self.feed:
+            return
+        if ranks.size > 1:
+            self.feed.share(ranks)
+        if earlier != ranks.size:
+            scale = 1 if self.feed.is_dealt else earlier / ranks.size  # A loader that shards itself counts its own.
+            place = self.position
+            self.position = Position(place.epoch, int(place.batches * scale), int(place.items * scale), place.ended)
+            self._batches = self.feed.after(self.position)
+        self._ranks, self._warn = None if self.feed.is_dealt or ranks.size == 1 else ranks, warn
 
     def limits(self) -> dict[str, int | None]:
         """For the manifest."""
@@ -79,10 +95,35 @@ class Course:
         for batch, self.position in itertools.islice(self._batches, self.accumulate or 1):  # noqa: B020
             batches.append(batch)
             indices += self.position.indices or []
+            if self._ranks:
+                self._keep_in_step(self._ranks, batch)
             if self.position.ended:
                 break
         self.indices = None if self.position.indices is None else indices
         return batches if self.accumulate else batches[0]
+
+    def is_past(self) -> bool:
+        """Whether the batch just fetched lies beyond the last epoch, whose rest a change of the data has emptied."""
+        return self.epochs is not None and self.position.epoch > self.epochs
+
+    def _keep_in_step(self, ranks: Ranks, batch: Any) -> None:
+        """An epoch of a loader that shards itself ends on all ranks when it ends on one."""
+        assert self.feed and self._batches
+        if not self._compared and not ranks.differ(self.feed.identity(batch, self.position.indices)):
+            self._warn(
+                "All ranks have got the same first batch. The run deals out only a plain DataLoader with one of "
+                "PyTorch's stock samplers; any other loader or sampler must shard itself, as DistributedSampler does."
+            )
+        self._compared = True
+        ended, goes_on, past = ranks.any(self.position.ended, not self.position.ended, self.is_past())
+        if past:
+            self.position = Position(self.position.epoch + (not self.is_past()))
+        elif ended and goes_on:
+            if not self._told:
+                self._warn("The ranks' loaders differ in length, so each epoch leaves out the rest of the longer ones.")
+            self._told = True
+            while not self.position.ended:  # Read to its end, so that a loader with state stands where it would.
+                self.position = next(self._batches).position
 
     def close(self) -> None:
         """End the loader's workers."""

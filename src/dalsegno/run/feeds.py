@@ -11,6 +11,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from dalsegno import seeding
 from dalsegno.errors import ConfigError, DataError
+from dalsegno.ranks import Ranks
+from dalsegno.run.fingerprints import digest
 
 
 @dataclasses.dataclass
@@ -38,9 +40,11 @@ class Feed:
         method: How it resumes, for the record.
         state: The loader's own state as of the last batch given, if it has any.
         spent: There will be no further epoch.
+        is_dealt: All ranks take turns at the same batches, so their epochs end together.
     """
 
     method = "replay"
+    is_dealt = False
 
     def __init__(self, loader: Any, seed: int, rank: int, warn: Callable[[str], None]) -> None:
         if not isinstance(loader, Iterable) and not hasattr(loader, "__getitem__"):
@@ -51,6 +55,13 @@ class Feed:
         self.spent = False
         self._loader: Any = loader
         self._seed, self._rank, self._warn = seed, rank, warn
+
+    def share(self, ranks: Ranks) -> None:
+        """Before the first batch, settle with the other ranks how the data is divided."""
+
+    def identity(self, batch: Any, indices: list[Any] | None) -> Any:
+        """What would be equal on ranks that train on the same batch."""
+        return digest(batch)
 
     def facts(self) -> dict[str, Any]:
         """What must stay the same for a resume to be exact."""

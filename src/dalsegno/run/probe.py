@@ -4,16 +4,16 @@ import gc
 import json
 import os
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-import xxhash
 from torch.optim.lr_scheduler import LRScheduler
 
+from dalsegno.ranks import Ranks
 from dalsegno.run.ema import EMA
+from dalsegno.run.fingerprints import digest
 from dalsegno.run.folder import REHEARSAL
 from dalsegno.run.tracking import Tracker
 from dalsegno.run.verifying import VARIABLE
@@ -35,20 +35,26 @@ class Probe:
 
     def before(self, batch: Any, indices: Any) -> None:
         """Note a batch before the loop body can change it."""
-        self._row = {"batch": _digest(batch), "indices": _digest(indices)}
+        self._row = {"batch": digest(batch), "indices": digest(indices)}
 
-    def after(self, step: int, epoch_ended: bool, tracker: Tracker, settle: Callable[[], None]) -> bool:
+    def after(self, step: int, epoch_ended: bool, tracker: Tracker, ranks: Ranks, settle: Callable[[], None]) -> bool:
         """Note the state after a step, and return whether to save it. `settle` finishes a save under way."""
         parts = {name: tracked.part().state for name, tracked in tracker.objects.items()}
         optimizers = {name: each.target for name, each in tracker.objects.items() if each.kind == "optimizer"}
         row = self._row | {
             "step": step,
             "epoch_ended": epoch_ended,
-            "state": {name: _digest([json.dumps(state.tree), state.tensors]) for name, state in parts.items()},
+            "state": {name: digest([json.dumps(state.tree), state.tensors]) for name, state in parts.items()},
             "rates": {
-                name: _digest([group.get("lr") for group in each.param_groups]) for name, each in optimizers.items()
+                name: digest([group.get("lr") for group in each.param_groups]) for name, each in optimizers.items()
             },
         }
+        rows = ranks.gathered(row)
+        if not ranks.primary:
+            return False
+        for other in rows[1:]:
+            row["batch"] = digest([row["batch"], other["batch"]])
+            row["state"] |= {name: digest([row["state"].get(name), own]) for name, own in other["state"].items()}
         if self._first:
             self._first, row["untracked"] = False, _untracked(tracker)
         with self._trace.open("a", encoding="utf-8") as file:
@@ -70,24 +76,3 @@ def _untracked(tracker: Tracker) -> list[str]:
     return sorted(
         {type(each).__name__ for each in gc.get_objects() if issubclass(type(each), kinds) and id(each) not in ids}
     )
-
-
-def _digest(value: Any) -> str:
-    state = xxhash.xxh3_64()
-    for piece in _pieces(value, 0):
-        state.update(piece)
-    return state.hexdigest()
-
-
-def _pieces(value: Any, depth: int) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        dense = value.detach().to_dense().cpu().resolve_conj().reshape(-1)
-        yield dense.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
-    elif isinstance(value, np.ndarray | np.generic) and value.dtype != object:
-        yield value.tobytes()
-    elif isinstance(value, str | bytes | int | float | Path):
-        yield ascii(value).encode()
-    elif depth < 8:
-        inside = value if isinstance(value, Mapping | list | tuple) else getattr(value, "__dict__", ())
-        for item in inside.values() if isinstance(inside, Mapping) else inside:
-            yield from _pieces(item, depth + 1)

@@ -16,6 +16,7 @@ from dalsegno import seeding
 from dalsegno.data.batching import BucketSampler
 from dalsegno.ranks import Ranks
 from dalsegno.run.feeds import Feed, Fetched, Position, announce_epoch
+from dalsegno.run.fingerprints import digest
 from dalsegno.run.signals import shield_worker
 
 _CHUNK = 256
@@ -120,7 +121,8 @@ class RebuiltFeed(Feed):
             self._samplers.append(inner)
         kinds = {type(sampler) for sampler in self._samplers}
         # PyTorch's samplers and ours know nothing of ranks, so their batches are dealt out. Others shard themselves.
-        self._hands = ranks.size if kinds <= set(_STOCK) else 1
+        self.is_dealt = kinds <= set(_STOCK)
+        self._hands = ranks.size if self.is_dealt else 1
         self._has_memory = not kinds <= {*_STOCK, data.DistributedSampler, list, tuple, range}
         self._fetcher = _Fetcher(loader, seed, ranks.rank)
         self._tickets = _Tickets()
@@ -135,6 +137,29 @@ class RebuiltFeed(Feed):
                 generator=torch.Generator().manual_seed(seeding.derive(seed, "workers", ranks.rank)[0]),
                 **{name: getattr(loader, name) for name in _COPIED if hasattr(loader, name)},
             )
+
+    def share(self, ranks: Ranks) -> None:
+        if not self.is_dealt:
+            return
+        dataset = self._loader.dataset
+        chosen = [getattr(each, "indices", None) for each in self._samplers]
+        while isinstance(dataset, data.Subset):
+            chosen.append(dataset.indices)
+            dataset = dataset.dataset
+        lists = [each.tolist() if hasattr(each, "tolist") else list(each) for each in chosen if each is not None]
+        held = [dataset, *getattr(dataset, "__dict__", {}).values()]
+        if ranks.differ((self.facts(), digest(repr(lists)))):  # The script has divided the data itself.
+            self.is_dealt, self._hands = False, 1
+        elif ranks.differ(digest([each[:8] for each in held if type(each) in (list, tuple)])):
+            self._warn(
+                "The ranks' data sets list different items, and the run deals their batches out as if they were one, so "
+                "some are never used. Give every rank the whole data set, in one order. If each has a share of its own, "
+                "say so with sampler=DistributedSampler(dataset, num_replicas=1, rank=0)."
+            )
+
+    def identity(self, batch: Any, indices: list[Any] | None) -> Any:
+        knows_of_ranks = any(isinstance(each, data.DistributedSampler) for each in self._samplers)
+        return self._rank if knows_of_ranks or not self._has_memory else digest(indices)
 
     def facts(self) -> dict[str, Any]:
         dataset = self._loader.dataset

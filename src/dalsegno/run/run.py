@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any, NoReturn, Self
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from dalsegno import durations, files, seeding
 from dalsegno.checkpoint.manifest import Manifest
@@ -19,7 +20,7 @@ from dalsegno.checkpoint.retention import Best, Keep
 from dalsegno.checkpoint.saver import Part
 from dalsegno.checkpoint.store import Store
 from dalsegno.config.values import fields_of, to_plain
-from dalsegno.errors import CheckpointError, ConfigError, Error, whole_number
+from dalsegno.errors import CheckpointError, ConfigError, Error, listing, whole_number
 from dalsegno.files import StrPath
 from dalsegno.journal import relay
 from dalsegno.journal.console import Console, as_text
@@ -111,6 +112,7 @@ class Run:
         self._labels: list[str] = []
         self._save_wanted = self._stopped = self._last = False
         self._course: Course | None = None
+        self._ddp: list[DistributedDataParallel] = []
         self._loop: Generator[Any, None, None] | None = None
         self._archive: Archive | None = None
         self._console = Console(None)
@@ -127,7 +129,7 @@ class Run:
         except BaseException as error:
             self._close(error)
             raise
-        atexit.register(self.close)
+        atexit.register(self._close_at_exit)
         # This also stops MKL from choosing thread counts of its own, as fetching without workers would.
         torch.set_num_threads(torch.get_num_threads())
         torch.manual_seed(self._seed % 2**63)  # For devices that `reseed` does not know.
@@ -149,7 +151,8 @@ class Run:
             path = Store(self._folder).path(manifest.step)
             states = resuming.states(path, manifest, lambda name, kind: True, rank=self._ranks.rank)
         own, self._loader_state = (states or {}).pop(_RANK, {}), (states or {}).pop(_LOADER, {}).get("state")
-        if self._earlier.get("conditions", {}).get("processes", self._ranks.size) != self._ranks.size:
+        self._earlier_ranks = self._earlier.get("conditions", {}).get("processes", self._ranks.size)
+        if self._earlier_ranks != self._ranks.size:
             own, self._loader_state = {}, None  # The data is divided anew, so no rank's place in it holds.
         self._position = Position(**self._earlier.get("position", {}) | own.get("position", {}))
         # A checkpoint of step 0 may have been saved before everything was tracked, and holds no progress.
@@ -235,6 +238,9 @@ class Run:
         plan = Course(feed, self._position, until, epochs, accumulate)
         for notice in self._tracker.complete(primary=self._ranks.primary):
             self.info(notice)
+        self._ddp = self._find_ddp()
+        for wrapper in self._ddp:
+            wrappers.make_exact(wrapper)
         self._course, self._loop = plan, self._iterate(plan)
         # Not the loop itself: the caller must hold the only reference to this one, for `break` to close it.
         return self._watched(self._loop)
@@ -271,7 +277,7 @@ class Run:
                 module.eval()
             with (
                 torch.no_grad(),
-                wrappers.unsynchronised(part for part, _ in modes),
+                wrappers.unsynchronised(self._ddp if self._course else self._find_ddp()),
                 seeding.apart(self._seed, "evaluating", self._ranks.rank, generators=generators),
             ):
                 yield
@@ -314,6 +320,10 @@ class Run:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._close(error)
 
+    def _close_at_exit(self) -> None:
+        """The script may be dying of an exception, so other ranks are not waited for."""
+        self._close(None, alone=True)
+
     def _leave_soon(self, reason: str) -> None:
         """Act as on SIGTERM."""
         self._signals.reason = self._signals.reason or reason
@@ -322,6 +332,9 @@ class Run:
         """Values up to this step were measured on something else, and no longer compete."""
         if self._archive:
             self._archive.forget_best(self._step)
+
+    def _find_ddp(self) -> list[DistributedDataParallel]:
+        return wrappers.around(self._tracker.of_type(torch.nn.Module)) if self._ranks.size > 1 else []
 
     def _watched(self, loop: Iterator[Any]) -> Iterator[Any]:
         yield from loop
@@ -334,6 +347,8 @@ class Run:
             while not (self._stopped or self._last):
                 asked = time.perf_counter()
                 batch = plan.fetch(self._step + 1)
+                if plan.is_past():
+                    break
                 pace.fetched(
                     time.perf_counter() - asked if plan.feed else 0, len(plan.indices or ()) * self._ranks.size
                 )
@@ -357,11 +372,13 @@ class Run:
             self._console.end()
             if not self._signals.impatient:
                 plan.close()
+                self._team.join()
         seeding.reseed(self._seed, "after", self._step, self._ranks.rank)
 
     def _begin(self, plan: Course) -> None:
         """Say how the loop starts, and finish step 0."""
         self._team.meet("run.steps()", self._save_at_once)
+        plan.share(self._ranks, self._earlier_ranks, self._warn)
         at_start, self._phase = not self._is_past_the_start(), _Phase.LOOP
         self._last = plan.is_over(self._step) or (
             self._earlier.get("finished", False) and self._earlier["limits"] == plan.limits()
@@ -399,10 +416,10 @@ class Run:
         due = self._save_wanted or bool(self._save_steps and step % self._save_steps == 0)
         due = due or bool(self._save_seconds and time.monotonic() - self._saved_at >= self._save_seconds)
         due = due or bool(plan.feed and plan.feed.spent)
-        if archive:
-            due = archive.is_milestone(step) or due
-            if self._probe:
-                due = self._probe.after(step, self.epoch_ended, self._tracker, archive.wait) or due
+        due = due or bool(archive and archive.is_milestone(step))
+        if self._probe:
+            settle = archive.wait if archive else self._team.join
+            due = self._probe.after(step, self.epoch_ended, self._tracker, self._ranks, settle) or due
         values, self._values = self._values, {}
         reasons = due, self._last, self._stopped, self._signals.reason is not None
         best, due, self._last, self._stopped, leaving = self._team.end_step(step, values, *reasons)
@@ -468,10 +485,10 @@ class Run:
         self._signals.pass_on()
         raise leaving
 
-    def _close(self, error: BaseException | None, passing: BaseException | None = None) -> None:
+    def _close(self, error: BaseException | None, passing: BaseException | None = None, *, alone: bool = False) -> None:
         if self._phase is _Phase.CLOSED or os.getpid() != self._process:
             return
-        atexit.unregister(self.close)
+        atexit.unregister(self._close_at_exit)
         with self._exits:
             if self._loop is not None:
                 with suppress(ValueError):  # `close` was called by the loader, from inside the loop.
@@ -479,7 +496,9 @@ class Run:
             try:
                 # An exception that is being handled explains a broken loop, but is no reason to keep quiet otherwise.
                 broken = self._phase is _Phase.BROKEN
-                self._finish_writing(error or (passing if broken else None), together=not (error or passing or broken))
+                self._finish_writing(
+                    error or (passing if broken else None), together=not (error or passing or broken or alone)
+                )
             finally:
                 self._phase, self._console = _Phase.CLOSED, Console(None)
         if broken and self._signals.reason and not (error or passing):  # It came, and no step ended to honour it.
@@ -497,7 +516,14 @@ class Run:
                         self._team.meet("run.close()", self._save_at_once)
                         self._file_late_values()
                 self._team.hold(self._step, self._values)
-                self._team.file_own()
+                if (names := self._team.file_own()) and error is None and self._phase is not _Phase.BROKEN:
+                    if self._archive and self._phase is _Phase.AFTER:
+                        self._archive.amend(self._step)
+                    elif not self._archive:
+                        self._console.warn(
+                            f"What rank {self._ranks.rank} logged outside the loop ({listing(names)}) is not recorded. "
+                            "Close the run on every rank, before destroy_process_group."
+                        )
                 if error is None and self._phase is _Phase.BROKEN and self._step > self._saved_step:
                     self._warn(
                         f"The loop was left in step {self._step:,}, so {self._step - self._saved_step:,} steps were "

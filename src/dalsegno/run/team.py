@@ -11,7 +11,7 @@ from dalsegno.checkpoint.manifest import Manifest
 from dalsegno.checkpoint.saver import Part, Saver
 from dalsegno.checkpoint.store import Store
 from dalsegno.errors import CheckpointError, Error
-from dalsegno.journal import starts
+from dalsegno.journal import metrics, starts
 from dalsegno.run.archive import Archive, Terms
 from dalsegno.run.pooling import Pool
 
@@ -19,7 +19,7 @@ Place = Literal["run.save()", "run.steps()", "run.close()"]
 
 
 class Team:
-    """Every rank makes the same calls, except of `hold` and `file_own`.
+    """Every rank makes the same calls, except of `hold`, `file_own` and `join`.
 
     Attributes:
         archive: The run's folder, on the primary alone.
@@ -73,10 +73,12 @@ class Team:
         rows = self._pool.pooled()
         return self.ranks.on_primary(lambda: self.archive is not None and self.archive.file(rows))
 
-    def file_own(self) -> None:
-        """The same for the primary's values, when the others cannot be asked."""
+    def file_own(self) -> list[str]:
+        """The same for the primary's values, when the others cannot be asked. Returns the names that this rank held."""
+        rows = self._pool.own()
         if self.archive:
-            self.archive.file(self._pool.own())
+            self.archive.file(rows)
+        return list(dict.fromkeys(name for row in rows for name in row if name not in metrics.RESERVED))
 
     def end_step(self, step: int, values: dict[str, Any], *reasons: bool) -> tuple[bool, ...]:
         """Whether the step is a new best, and for each reason to save, whether any rank has it.
@@ -127,6 +129,11 @@ class Team:
     def wait(self) -> None:
         """Return once the last save is published."""
         self.ranks.each(self._written().wait)
+
+    def join(self) -> None:
+        """Finish a save under way while the process group is sure to exist. This rank may call it alone."""
+        if self.ranks.size > 1:
+            self._written().join()
 
     def close(self, *, outcome: str, step: int, patient: bool) -> None:
         """Finish this rank's writing."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from torch import nn
+from torch import Size, Tensor, nn
 
 from dalsegno import files
 from dalsegno.checkpoint import finite, shards, tensorfile, tree
@@ -67,13 +67,13 @@ class Tracked:
             tolerated,
         )
 
-    def restore(self, state: Any, *, imported: bool = False) -> None:
+    def restore(self, state: Any, *, imported: bool = False, weights: Mapping[Size, Tensor] | None = None) -> None:
         """Load stored state, or say why it does not fit."""
         try:
             if imported and self.kind == "module":
                 self._check_order(list(state), warm_start(self.target, state).renamed)
             else:
-                self._load(shards.fitted(state, self._layout()))
+                self._load(shards.fitted(state, self._layout(), weights))
         except (RuntimeError, ValueError, KeyError, TypeError, AttributeError, CheckpointError) as error:
             cause = error.summary if isinstance(error, Misfit) else str(error)
             raise CheckpointError(
@@ -82,6 +82,8 @@ class Tracked:
             ) from error
 
     def _check_order(self, stored: list[str], sources: Mapping[str, str]) -> None:
+        if stored == sorted(stored):  # As from safetensors, which keeps no order.
+            return
         places = {name: place for place, name in enumerate(stored)}
         names = [wrappers.plain_name(self.target, name) for name, _ in self.target.named_parameters()]
         found = [(places[source], name) for name in names if (source := sources.get(name, name)) in places]
@@ -115,6 +117,7 @@ class Tracker:
         self._groups: dict[int, list[dict[str, Any]]] = {}
         self._changed: set[int] = set()
         self._new_averages: list[EMA] = []
+        self._sharded: dict[Size, Tensor] = {}
 
     def add(self, objects: Mapping[str, Any]) -> Iterator[str]:
         """Track and restore, and yield notices."""
@@ -135,6 +138,8 @@ class Tracker:
                     f"{listing(map(repr, [*self.objects, *self._stored]), limit=20)}. Use the old names, or start "
                     f"what is new from scratch with allow_changes={[f'track.{name}' for name in refused]}."
                 )
+        for module in (each.target for each in added if each.kind == "module"):
+            self._sharded |= {weight.shape: weight for weight in module.parameters() if shards.is_sharded(weight)}
         # Schedulers come last: they take their learning rates from restored optimisers.
         for tracked in sorted(added, key=lambda each: each.kind == "scheduler"):
             if self._stored is not None and tracked.name in self._stored:
@@ -148,8 +153,6 @@ class Tracker:
             elif self._stored is not None:
                 yield f"'{tracked.name}' is not in the checkpoint, and starts from scratch."
                 self._new_averages += [tracked.target] if tracked.kind == "ema" else []
-            if isinstance(tracked.target, nn.Module):
-                wrappers.make_exact(tracked.target)
         self.objects |= {tracked.name: tracked for tracked in added}
 
     def complete(self, *, primary: bool) -> Iterator[str]:
@@ -217,7 +220,7 @@ class Tracker:
                     return found
             elif rates and "_last_lr" in state:
                 state["_last_lr"] = rates
-        tracked.restore(state, imported=self._imported)
+        tracked.restore(state, imported=self._imported, weights=self._sharded)
         if tracked.kind == "optimizer":
             # Only what the optimiser had when it was built: what a scheduler adds later is the script's choice.
             pairs = zip(tracked.target.param_groups, tracked.built, strict=True)

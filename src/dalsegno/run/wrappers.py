@@ -1,5 +1,6 @@
 """DDP and `torch.compile` wrappers: keeping them out of stored names, and making DDP exact and safe to evaluate."""
 
+import gc
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -62,13 +63,20 @@ def load_state_dict(module: nn.Module, state: Mapping[str, Any]) -> None:
     module.load_state_dict(_renamed(module, state, _wrapped_name))
 
 
+def around(modules: Iterable[nn.Module]) -> list[DistributedDataParallel]:
+    """The DDP wrappers inside these modules or around them: scripts often track the bare model."""
+    parts = {part for module in modules for part in module.modules()}
+    live = [each for each in gc.get_objects() if issubclass(type(each), DistributedDataParallel)]
+    return [each for each in live if hasattr(each, "reducer") and not parts.isdisjoint(each.modules())]
+
+
 @contextmanager
-def unsynchronised(modules: Iterable[nn.Module]) -> Iterator[None]:
+def unsynchronised(wrappers: Iterable[DistributedDataParallel]) -> Iterator[None]:
     """Keep DDP from broadcasting buffers in a block, which would hang if only one rank enters it.
 
     A pass without gradients also makes DDP skip its next broadcast, which a resume would not; that is undone.
     """
-    found = {part: part.require_forward_param_sync for part in modules if isinstance(part, DistributedDataParallel)}
+    found = {part: part.require_forward_param_sync for part in wrappers}
     try:
         for part in found:
             part.require_forward_param_sync = False
@@ -78,24 +86,28 @@ def unsynchronised(modules: Iterable[nn.Module]) -> Iterator[None]:
             part.require_forward_param_sync = required
 
 
-def make_exact(module: nn.Module) -> None:
+def make_exact(wrapper: DistributedDataParallel) -> None:
     """Make DDP's averaging independent of how gradients are grouped into buckets.
 
     DDP regroups them after its first step, and a gradient's place in its bucket decides the order in which
     the ranks' values are added. So the first step after a resume would differ in the last bit. Two values
-    add up alike in either order, and DDP that looks for unused parameters never regroups.
+    add up alike in either order, and DDP that looks for unused parameters never regroups, unless its graph is static.
+    On CUDA without deterministic algorithms nothing is exact, so the hook would only cost time.
     """
-    for part in module.modules():
-        if not isinstance(part, DistributedDataParallel) or part.find_unused_parameters:
-            continue
-        if part.process_group.size() > 2 and not part._comm_hooks:
-            part.register_comm_hook(part.process_group, _average_each)
+    regroups = wrapper.static_graph or not wrapper.find_unused_parameters
+    futile = wrapper.device_type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+    if regroups and not futile and wrapper.process_group.size() > 2 and not wrapper._comm_hooks:
+        wrapper.register_comm_hook(wrapper.process_group, _average_each)
 
 
 # DDP inspects these annotations, and accepts only its own or none.
 def _average_each(group: Any, bucket) -> torch.futures.Future[Tensor]:  # type: ignore[no-untyped-def]
     buffer: Tensor = bucket.buffer().div_(group.size())
-    pieces = buffer.split([gradient.numel() for gradient in bucket.gradients()])
+    if buffer.is_sparse:  # It has a bucket to itself.
+        return dist.all_reduce(buffer, group=group, async_op=True).get_future().then(lambda done: done.value()[0])  # type: ignore[no-any-return]
+    pieces = buffer.split(
+        [weight.numel() * (2 if weight.is_complex() > buffer.is_complex() else 1) for weight in bucket.parameters()]
+    )
     sums = [dist.all_reduce(piece, group=group, async_op=True).get_future() for piece in pieces]
 
     def whole(done: Any) -> Tensor:

@@ -29,8 +29,8 @@ def recognise(checkpoint: Checkpoint) -> Foreign | None:
         return None
     if extra := {key.partition(".")[0] for key in weights} - {"conv_pre", "ups", "resblocks", "conv_post"}:
         raise CheckpointError(
-            f"{checkpoint._path} is a variant of HiFi-GAN with {listing(sorted(extra))}, such as NSF-HiFiGAN, which the "
-            "vocoder recipe does not have. Open its weights with dalsegno.load, or export them as .pt."
+            f"{checkpoint._path} is a variant of HiFi-GAN with {listing(sorted(extra))}, such as NSF-HiFiGAN, which "
+            "the vocoder recipe lacks. Open its weights with dalsegno.load, or export them as .pt."
         )
     if missing := [key for key in (*_MEL.values(), *_GENERATOR.values(), "resblock") if key not in config]:
         cause = f"its config lacks {listing(missing)}" if config else "there is no config.json beside it"
