@@ -43,7 +43,7 @@ def through_opus(wave, bit_rate, milliseconds):
 
 def opus(clips):
     waves = [clip.load(RATE) for clip in clips]
-    for bit_rate, milliseconds in [(6000, 20), (6000, 60), (8000, 60), (10000, 60), (12000, 60)]:
+    for bit_rate, milliseconds in [(6000, 20), (6000, 60), (8000, 60), (12000, 60)]:
         sizes, made = zip(*(through_opus(wave, bit_rate, milliseconds) for wave in waves), strict=True)
         kbps = 8 * sum(sizes) * RATE / sum(map(len, waves)) / 1000
         scores = [score for pair in zip(waves, made, strict=True) if (score := stoi(*pair, RATE)) is not None]

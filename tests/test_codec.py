@@ -233,6 +233,11 @@ def test_tiny_learns_with_every_loss_and_logs_each_codebook(trained):
     assert sum(history["revived_codes"].values()) > 0
 
 
+def test_codebooks_larger_than_a_batch_all_start_full(trained, folder):
+    training.train(config("steps=1", "quantizer.size=128", f"data={trained / 'corpus'}"), folder)
+    assert all(len(codes.unique(dim=0)) > 120 for codes in ds.load(folder)["codec"]["quantizer.codes"])
+
+
 def test_verify_passes(cli):
     status, text, _ = cli("verify", "--steps", 6, "--", sys.executable, "-m", "dalsegno", *TINY, "--out", "{run}")
     assert (status, text[:6]) == (0, "Exact:"), text
@@ -397,6 +402,7 @@ def test_wrong_arguments_are_named(codec, call, message):
         ("quantizer.size=100", "quantizer.size=64 or quantizer.size=128"),
         ("segment=1000", "segment=960 or segment=1120"),
         ("network.hop_length=400", "network.n_fft=1200"),
+        ("network.strides=[4,4]", "spectral network has no 'strides'.*network.name=waveform"),
         ("network=spectrall", "Did you mean 'spectral'"),
     ],
 )

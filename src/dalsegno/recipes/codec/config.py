@@ -118,6 +118,10 @@ class CodecConfig(RecipeConfig):
         name = str(network.get("name", name)) if isinstance(network, dict) else name
         if name not in _NETWORKS:
             raise ValueError(f"There is no network named '{name}'. {suggest(name, _NETWORKS)}")
+        for other, sizes in _NETWORKS.items():
+            for key in sizes[size].keys() - _NETWORKS[name][size].keys():
+                if isinstance(network, dict) and key in network:
+                    raise ValueError(f"The {name} network has no '{key}'. Leave it out, or add network.name={other}")
         implied = merge(_PRESETS[size], {"network": {"name": name, **_NETWORKS[name][size]}})
         return merge(merge(implied, _WAVEFORM_TRAINING if name == "waveform" else {}), given)
 

@@ -22,6 +22,8 @@ from dalsegno.recipes.recipe import Setup, Trainer
 from dalsegno.recipes.starting import Init
 
 _SAMPLES = 3
+_VECTORS_PER_CODE = 16
+_DISTANCES = 2**26  # That k-means may hold at once.
 
 
 class CodecTrainer(Trainer):
@@ -54,12 +56,9 @@ class CodecTrainer(Trainer):
 
     def step(self, batch: Tensor, step: int) -> dict[str, Any]:
         config, updates, quantizer = self.config, self.updates, self.codec.quantizer
-        gains = 10 ** (-config.attenuation_db / 20 * torch.rand(len(batch), 1, device="cpu").square())
-        real = batch.to(updates.device, non_blocking=True) * gains.to(updates.device)
-        with updates.autocast():
-            latents = self.codec.encoder(real)
+        real, latents = self._encode(batch)
         if not quantizer.started:
-            quantizer.start(latents)
+            quantizer.start(self._with_more(latents))
         quantized = quantizer(latents, self._codebooks(len(real)).to(updates.device))
         terms, fake = self._reconstruct(quantized.latents, real, judged=step > config.adversarial_after)
         terms["commitment"] = quantized.commitment
@@ -104,6 +103,22 @@ class CodecTrainer(Trainer):
                     if step == 0:
                         values[f"target_{number}"] = ds.Audio(real, rate)
         return {"mel": torch.cat(errors).mean(), **values}
+
+    def _encode(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """The batch at random levels, and its latents."""
+        gains = 10 ** (-self.config.attenuation_db / 20 * torch.rand(len(batch), 1, device="cpu").square())
+        real = batch.to(self.updates.device, non_blocking=True) * gains.to(self.updates.device)
+        with self.updates.autocast():
+            return real, self.codec.encoder(real)
+
+    @torch.no_grad()
+    def _with_more(self, latents: Tensor) -> Tensor:
+        """Enough for k-means. The first codebooks would learn one batch by heart, and leave the others only zeros."""
+        size, found = self.config.quantizer.size, [latents]
+        while len(found) * latents.shape[:2].numel() < min(_VECTORS_PER_CODE * size, _DISTANCES // size):
+            indices = torch.randint(len(self.dataset), (len(latents),), device="cpu").tolist()
+            found.append(self._encode(torch.stack([self.dataset[index] for index in indices]))[1])
+        return torch.cat(found)
 
     def _codebooks(self, items: int) -> Tensor:
         """Quantiser dropout: how many codebooks each item of a batch has."""
