@@ -124,6 +124,7 @@ def test_braces_outrank_the_lexicon_and_that_outranks_all_else():
         ("单田芳 shan4 tian2 fang1\n乐乐 le4 le5\n", "utf-8"),
         ("# Names\r\n\r\n单田芳\tshan4 tian2 fang1\r\n乐乐\tle4 le5", "utf-16"),
         ('My words;\n;\nPinyin;Word\n"shàn tián fāng";单田芳\nle4le5;乐乐\n', "utf-8-sig"),
+        ("id,word,note,pinyin\n1,单田芳,,shan4 tian2 fang1\n2,乐乐,a name,le4 le5\n", "utf-8"),
         ("词语，拼音\n单田芳，shan4 tian2 fang1\n乐乐：le4 le5\n", "gbk"),
     ],
 )

@@ -156,6 +156,7 @@ def test_generate_with_speakers_seeds_and_text_files(trained, tmp_path, cli):
     ("words", "message"),
     [
         (["sa ☃"], "'☃' (U+2603) at position 4"),
+        (["sa 好"], "speaks English"),
         (["..."], "nothing to say"),
         (["sa", "--speaker", "an"], "ann"),
         (["absent.txt"], "does not exist"),

@@ -50,7 +50,7 @@ class Recogniser:
             parts += [(number, part) for part in np.array_split(samples, count)]
         texts = [""] * len(waves)
         starts = range(0, len(parts), _BATCH)
-        for start in progress.counted(starts, len(starts), "Recognising"):
+        for start in progress.counted(starts, len(starts), "Recognising") if len(starts) > 1 else starts:
             numbers, batch = zip(*parts[start : start + _BATCH], strict=True)
             for number, text in zip(numbers, self._whisper.hear(batch), strict=True):
                 texts[number] = f"{texts[number]} {text}".strip()

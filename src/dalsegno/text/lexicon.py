@@ -10,6 +10,7 @@ from dalsegno.text import characters, pinyin
 
 MAX_BYTES = 8 * 2**20
 _LONGEST = 200
+_SEPARATORS = str.maketrans("：，；＝\0", ":,;= ")
 _WORD = {"word", "words", "text", "term", "written", "hanzi", "词", "词语", "词条", "汉字", "单词"}
 _SAID = {"pronunciation", "pronunciations", "pinyin", "phonemes", "phones", "spoken", "拼音", "读音", "发音"}
 
@@ -17,17 +18,13 @@ _SAID = {"pronunciation", "pronunciations", "pinyin", "phonemes", "phones", "spo
 def read(path: Path) -> dict[str, str]:
     """A line has a word, then a tab, bar, `=`, comma, semicolon, colon or space, then how to say it."""
     lines = files.read_text(path, max_bytes=MAX_BYTES, error=DataError).split("\n")
-    rows = [
-        (number, cells)
-        for number, line in enumerate(lines, 1)
-        if not re.match(r"\s*(#|;;;|sep=.$)", line) and (cells := _cells(line))
-    ]
-    for index, (_, cells) in enumerate(rows[:10]):
-        names = [cell.lower() for cell in cells]
-        if len(names) == 2 and any(first in _WORD and second in _SAID for first, second in (names, names[::-1])):
-            order = 1 if names[0] in _WORD else -1
-            rows = [(number, row[::order]) for number, row in rows[index + 1 :] if row != cells]
-            break
+    rows = _columns(
+        [
+            (number, cells)
+            for number, line in enumerate(lines, 1)
+            if not re.match(r"\s*(#|;;;|sep=.$)", line) and any(cells := _cells(line))
+        ]
+    )
     entries: dict[str, tuple[int, str]] = {}
     problems = []
     for number, cells in rows:
@@ -44,32 +41,39 @@ def read(path: Path) -> dict[str, str]:
     return {word: said for word, (_, said) in entries.items()}
 
 
+def _columns(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """Under a header, the two columns that it names. Without one, all cells that are not empty."""
+    for index, (_, header) in enumerate(rows[:10]):
+        words, said = ([at for at, cell in enumerate(header) if cell.lower() in names] for names in (_WORD, _SAID))
+        if len(words) == len(said) == 1:
+            rows = [
+                (number, cells if any(cells[len(header) :]) else [*cells[words[0] :][:1], *cells[said[0] :][:1]])
+                for number, cells in rows[index + 1 :]
+                if cells != header
+            ]
+            break
+    return [(number, [cell for cell in cells if cell]) for number, cells in rows]
+
+
 def _cells(line: str) -> list[str]:
-    line = (
-        line.replace("：", ":")
-        .replace("，", ",")
-        .replace("；", ";")
-        .replace("＝", "=")
-        .replace("\0", " ")[: 4 * _LONGEST]
-    )
+    line = line[: 4 * _LONGEST].translate(_SEPARATORS)
     unquoted = re.sub(r'"[^"]*"|(?<=[nl]u):', "", line)
-    if separator := next((each for each in "\t|=,;:" if each in unquoted), None):
-        cells = (
-            line.split(":", 1)
-            if separator == ":"
-            else next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        )
+    separator = next((each for each in "\t|=,;:" if each in unquoted), None)
+    if separator in (None, ":"):
+        cells = line.split(separator, 1)
     else:
-        cells = line.split(maxsplit=1)
-    return [" ".join(cell.split()) for cell in cells if cell.strip()]
+        cells = next(csv.reader([line], delimiter=str(separator), skipinitialspace=True))
+    return [" ".join(cell.split()) for cell in cells]
 
 
 def _fault(cells: list[str]) -> str | None:
     if len(cells) != 2:
-        found = f"'{cells[0][:40]}' alone" if len(cells) == 1 else f"{len(cells)} columns"
+        found = f"'{cells[0][:40]}' alone" if len(cells) == 1 else f"{len(cells)} values"
         return f"it has {found}. Write a word, a tab and its pronunciation, or begin a comment with #"
     if max(map(len, cells)) > _LONGEST:
         return f"a word or a pronunciation may have {_LONGEST} characters at most. Check that it is the right file"
+    if any(cell.count('"') % 2 for cell in cells):
+        return "a quotation mark has no partner. Keep each entry on one line"
     return fault_in(*cells)
 
 

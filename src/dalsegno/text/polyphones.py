@@ -21,6 +21,8 @@ _WORDS = {
     "还钱": "huan2 qian2", "还书": "huan2 shu1", "长高": "zhang3 gao1", "长胖": "zhang3 pang4", "种花": "zhong4 hua1",
     "种菜": "zhong4 cai4", "撒盐": "sa3 yan2",
     "结实": "jie1 shi5", "太阳": "tai4 yang2", "几个": "ji3 ge4", "一个": "yi1 ge4", "暖和": "nuan3 huo5",
+    "弹片": "dan4 pian4", "紧挨": "jin3 ai1", "刨坑": "pao2 keng1", "大喝一声": "da4 he4 yi1 sheng1",
+    "怀揣": "huai2 chuai1", "乐评": "yue4 ping2", "参将": "can1 jiang4", "玄参": "xuan2 shen1", "弄干": "nong4 gan1",
     "妻子": "qi1 zi5", "孙子": "sun1 zi5", "这个": "zhe4 ge4", "那个": "na4 ge4", "哪个": "na3 ge4",
 }
 # fmt: on
@@ -65,6 +67,7 @@ _GRAMMAR = [
     (r"挑(?=[一几两][个件些下]|[出好了水])", "tiao1"),
     (r"(?<![关行用])卡(?=住)", "!qia3"),
     (r"撒(?=[上在了满盐]|一?[些点把])", "sa3"),
+    (rf"哄(?=[{_PERSON}]|孩子|睡)", "hong3"),
     (r"(?<=姓)曾|曾(?=先生|女士|老师)", "zeng1"),
     (r"(?<=姓)解(?!释)", "xie4"),
     (r"(?<=姓)仇|仇(?=先生|女士|老师)", "qiu2"),

@@ -99,7 +99,9 @@ class Synthesiser:
                 waves = self._joined(phrases, speeches, voice), voice(to_mel(clip.load(rate)))
                 heard, of_real = recogniser.transcribe(waves, rate)
                 errors = recognition.compare(clip.text or "", heard, known.language)
-                made, real = made + errors, real + recognition.compare(clip.text or "", of_real, known.language)
+                real_errors = recognition.compare(clip.text or "", of_real, known.language)
+                made, real = made + errors, real + real_errors
+                counts.update(misheard=int(errors.rate > 0), real_misheard=int(real_errors.rate > 0))
             counts.update(found)
             if any(found[name] for name in _FAULTS) or errors.rate:
                 row = {"text": clip.text, "heard": heard} | {name: found[name] for name in _FAULTS}
@@ -107,8 +109,9 @@ class Synthesiser:
         figures: dict[str, Any] = {"clips": len(clips), **{name: counts[name] for name in ("words", *_FAULTS)}}
         figures["word_error"] = round(made.rate, 4) if recogniser else None
         if recogniser:
+            figures["misheard_clips"] = counts["misheard"]
             figures["edits"] = {name: getattr(made, name) for name in ("substituted", "deleted", "inserted")}
-            figures["real"] = {"word_error": round(real.rate, 4)}
+            figures["real"] = {"word_error": round(real.rate, 4), "misheard_clips": counts["real_misheard"]}
         return figures | {"worst": [row for _, row in sorted(faulty, key=lambda each: each[0], reverse=True)[:_WORST]]}
 
     def _faults(self, phrases: Sequence[Phrase], speeches: Sequence[model.Speech]) -> Counter[str]:

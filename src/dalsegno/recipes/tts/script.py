@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from dalsegno.errors import DataError
+from dalsegno.errors import DataError, listing
 from dalsegno.recipes.tts.config import TTSConfig
 from dalsegno.recipes.tts.conventions import Conventions
 from dalsegno.text import Frontend, Symbols, characters, sentences, symbols
@@ -41,6 +41,8 @@ class Script:
             DataError: It has a symbol that the model lacks, or nothing to say.
         """
         reading, known = self._read(text), self._conventions
+        if known.language == "en" and characters.has_hanzi(unknown := listing(self._sayable.unknown(reading))):
+            raise DataError(f"This model speaks English, and has no symbol for {unknown}. Use a Mandarin model.")
         self._sayable.encode(reading)
         said = reading.pronunciation.translate(
             {ord(mark): new for mark, new in ("- ", ("'", "")) if mark in self._unheard}
