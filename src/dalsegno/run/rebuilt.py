@@ -152,9 +152,9 @@ class RebuiltFeed(Feed):
             self.is_dealt, self._hands = False, 1
         elif ranks.differ(digest([each[:8] for each in held if type(each) in (list, tuple)])):
             self._warn(
-                "The ranks' data sets list different items, and the run deals their batches out as if they were one, so "
-                "some are never used. Give every rank the whole data set, in one order. If each has a share of its own, "
-                "say so with sampler=DistributedSampler(dataset, num_replicas=1, rank=0)."
+                "The ranks' data sets list different items, and the run deals their batches out as if they were one, "
+                "so some are never used. Give every rank the whole data set, in one order. If each has a share of its "
+                "own, say so with sampler=DistributedSampler(dataset, num_replicas=1, rank=0)."
             )
 
     def identity(self, batch: Any, indices: list[Any] | None) -> Any:
