@@ -41,7 +41,7 @@ class Probe:
         """Note the state after a step, and return whether to save it. `settle` finishes a save under way."""
         parts = {name: tracked.part().state for name, tracked in tracker.objects.items()}
         optimizers = {name: each.target for name, each in tracker.objects.items() if each.kind == "optimizer"}
-        row = self._row | {
+        row: dict[str, Any] = self._row | {
             "step": step,
             "epoch_ended": epoch_ended,
             "state": {name: digest([json.dumps(state.tree), state.tensors]) for name, state in parts.items()},
