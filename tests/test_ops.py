@@ -65,6 +65,11 @@ def test_segments_always_have_their_size():
     assert ops.slice_segments(ROWS, tensor([0, -1]), 8, value=-1)[1].tolist() == [[-1, 6, 7, 8, 9, 10, 11, -1]]
     assert ops.slice_segments(ROWS[..., :0], tensor([0, 0]), 2).tolist() == [[[0, 0]]] * 2
     rows = ROWS.clone().requires_grad_()
+    for shape in ((3, 9), (3, 2, 4, 9), (1, 1, 9)):  # Without gradients, segments that lie inside are copied whole.
+        x, starts = torch.rand(2, *shape)[1], tensor([5, 0, 2])[: shape[0]]
+        for lengths in (None, starts + 4, starts + 3):
+            gathered = ops.slice_segments(x.clone().requires_grad_(), starts, 4, lengths=lengths)
+            assert torch.equal(ops.slice_segments(x, starts, 4, lengths=lengths), gathered)
     ops.slice_segments(rows, tensor([4, 0]), 3).sum().backward()
     assert rows.grad.tolist() == [[[0, 0, 0, 0, 1, 1]], [[1, 1, 1, 0, 0, 0]]]
     with pytest.raises(ds.DataError, match="one number for each row"):

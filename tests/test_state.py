@@ -328,3 +328,24 @@ def test_ema_applies_copies_buffers_and_loads_into_its_module(folder):
     fresh = nn.BatchNorm1d(1)
     fresh.load_state_dict(ds.load(folder)["ema"])
     assert (fresh.bias.item(), fresh.num_batches_tracked) == (pytest.approx(0.19), 2)
+
+
+def test_nothing_restored_is_a_view_of_the_checkpoint(folder):
+    class Growing(torch.nn.Linear):
+        def _load_from_state_dict(self, state, prefix, *rest):
+            self.codes = state[prefix + "codes"]
+            super()._load_from_state_dict(state, prefix, *rest)
+
+    def start(until):
+        with ds.Run(folder) as run:
+            net = Growing(8, 8)
+            net.register_buffer("codes", torch.rand(until))
+            run.track(net=net, ema=(ema := ds.EMA(net)))
+            list(run.steps(until=1))
+        return [*net.state_dict().values(), *ema.state_dict().values()]
+
+    saved, restored = start(5), start(1)
+    for path in checkpoint(folder, 1).glob("*.safetensors"):
+        with path.open("r+b") as file:
+            file.write(bytes(path.stat().st_size))
+    assert all(map(torch.equal, saved, restored))

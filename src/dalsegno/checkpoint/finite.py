@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 ANY = frozenset({"NaN", "inf", "-inf"})
-_CHUNK = 2**18
+_CHUNK = 2**21
 
 
 def faults(tensor: Tensor) -> frozenset[str]:
@@ -14,7 +14,8 @@ def faults(tensor: Tensor) -> frozenset[str]:
         return frozenset()
     flat = tensor.detach().cpu().contiguous().view(-1)
     is_bfloat = flat.dtype == torch.bfloat16
-    values = (flat.view(torch.int16) if is_bfloat else flat.float() if flat.element_size() == 1 else flat).numpy()
+    flat = flat.view(torch.int16) if is_bfloat else flat.float() if flat.element_size() == 1 else flat
+    values = np.from_dlpack(flat)  # `numpy()` would forbid the tensor's owner ever to resize it.
     found: set[str] = set()
     for start in range(0, len(values), _CHUNK):
         chunk = values[start : start + _CHUNK]

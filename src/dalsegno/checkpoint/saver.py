@@ -17,6 +17,7 @@ from torch import Tensor
 
 from dalsegno import files
 from dalsegno.checkpoint import finite, retention, tensorfile
+from dalsegno.checkpoint.flusher import Flusher
 from dalsegno.checkpoint.manifest import Entry, Manifest, of_rank
 from dalsegno.checkpoint.store import Store, checksum
 from dalsegno.checkpoint.tree import Encoded
@@ -66,7 +67,8 @@ class Saver:
                         buffer = torch.empty(live.shape, dtype=live.dtype, device="cpu")
                 tensors[key] = self._buffers[name, key] = buffer.copy_(live)
             copies[name] = part._replace(state=Encoded(part.state.tree, tensors))
-        self._thread = threading.Thread(target=self._work, args=(step, copies, describe), name="saver", daemon=True)
+        job = step, copies, describe, Flusher()
+        self._thread = threading.Thread(target=self._work, args=job, name="saver", daemon=True)
         self._thread.start()
 
     def amend(self, manifest: Manifest) -> None:
@@ -109,7 +111,9 @@ class Saver:
             )
         self._short_of_space = short
 
-    def _work(self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest] | None) -> None:
+    def _work(
+        self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest] | None, flusher: Flusher
+    ) -> None:
         ranks, draft = self._ranks, self._store.path(step, "partial-")
         try:
             with self._writing(step), ExitStack() as stack:
@@ -119,11 +123,15 @@ class Saver:
                         stack.enter_context(self._store.drafting(step))
                     return digests
 
-                digests = {name: tensorfile.digests(part.state) for name, part in parts.items() if ranks.size > 1}
-                faults = ranks.gathered(self._non_finite(parts))
+                try:
+                    digests = {name: tensorfile.digests(part.state) for name, part in parts.items() if ranks.size > 1}
+                    own = self._unlike(ranks.on_primary(begin), digests, parts)
+                    result = self._written(draft, own, flusher)
+                    found = self._non_finite(parts)  # Only now, since the disk is busy meanwhile.
+                finally:
+                    unflushed = flusher.finish()
+                faults, written = ranks.gathered(found), ranks.gathered(unflushed or result)
                 ranks.on_primary(lambda: self._refuse(step, faults))
-                own = self._unlike(ranks.on_primary(begin), digests, parts)
-                written = ranks.gathered(self._written(draft, own))
                 ranks.on_primary(lambda: self._publish(step, draft, written, describe))
             if ranks.primary:
                 with self._writing(step):
@@ -149,19 +157,19 @@ class Saver:
                 own[name] = part._replace(state=Encoded(part.state.tree, tensors))
         return own
 
-    def _written(self, draft: Path, parts: Mapping[str, Part]) -> dict[str, Entry] | OSError:
+    def _written(self, draft: Path, parts: Mapping[str, Part], flusher: Flusher) -> dict[str, Entry] | OSError:
         rank, entries = self._ranks.rank, {}
+        paths = {name: draft / of_rank(part.entry.file, rank) for name, part in parts.items()}
         try:
             draft.mkdir(exist_ok=True)  # It exists, but a network file system may still remember otherwise.
-            for name, part in parts.items():
-                path = draft / of_rank(part.entry.file, rank)
-                tensorfile.write(path, part.state)
+            for name, path in paths.items():
+                tensorfile.write(path, parts[name].state)
+                flusher.add(path)
+            for name, path in paths.items():
                 facts: dict[str, Any] = {"file": path.name, "bytes": path.stat().st_size, "xxh3": checksum(path)}
-                entries[of_rank(name, rank)] = dataclasses.replace(part.entry, rank=rank, **facts)
-                if rank:  # The primary's flush does not reach another machine's cache.
-                    files.sync(path)
+                entries[of_rank(name, rank)] = dataclasses.replace(parts[name].entry, rank=rank, **facts)
         except OSError as error:
-            return OSError(error.errno, f"{error.strerror or error} on rank {rank}") if rank else error
+            return error
         return entries
 
     def _publish(
@@ -170,9 +178,9 @@ class Saver:
         assert describe is not None
         with self._writing(step):
             entries: dict[str, Entry] = {}
-            for each in written:
+            for rank, each in enumerate(written):
                 if isinstance(each, OSError):
-                    raise each
+                    raise OSError(each.errno, f"{each.strerror or each} on rank {rank}") if rank else each
                 entries |= each
             manifest = dataclasses.replace(describe(), files=entries)
             self._store.seal(draft, manifest)

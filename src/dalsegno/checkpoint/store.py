@@ -19,12 +19,17 @@ from dalsegno.checkpoint import manifest as manifests
 from dalsegno.checkpoint.manifest import Damaged, Manifest
 
 FOLDER = "checkpoints"
+_WINDOW = 2**25
 
 
 def checksum(path: Path) -> str:
-    """A file's XXH3-64."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
-        return xxhash.xxh3_64_hexdigest(view)
+    """A file's XXH3-64. Large windows need the GIL seldom, and one at a time keeps the process small."""
+    digest, size = xxhash.xxh3_64(), path.stat().st_size
+    with path.open("rb") as file:
+        for start in range(0, size, _WINDOW):
+            with mmap.mmap(file.fileno(), min(_WINDOW, size - start), access=mmap.ACCESS_READ, offset=start) as view:
+                digest.update(view)
+    return digest.hexdigest()
 
 
 def verify(folder: Path) -> Manifest:

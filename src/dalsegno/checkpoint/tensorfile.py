@@ -44,8 +44,8 @@ def digests(state: tree.Encoded) -> dict[str, str]:
     return found
 
 
-def read(paths: Mapping[int, Path], rank: int = 0, *, to_devices: bool = False) -> Any:
-    """A rank's state, from an object's verified files by rank. Sharded tensors come as `shards.Stored`."""
+def read(paths: Mapping[int, Path], rank: int = 0, *, to_devices: bool = False, borrow: bool = False) -> Any:
+    """A rank's state, from an object's verified files by rank. The options are `tree.decode`'s."""
     first = _opened(paths[0]) if 0 in paths else tree.Encoded(None, {})
 
     def of(number: int) -> tree.Encoded:
@@ -61,7 +61,7 @@ def read(paths: Mapping[int, Path], rank: int = 0, *, to_devices: bool = False) 
                 if offset is not None and (place := (key, *offset, each.tensors[key].shape)) not in seen:
                     seen.add(place)
                     pieces[key].append(shards.Piece(offset, each.tensors[key]))
-        return tree.decode(state.tree, state.tensors, pieces=pieces, to_devices=to_devices)
+        return tree.decode(state.tree, state.tensors, pieces=pieces, to_devices=to_devices, borrow=borrow)
     except (ValueError, KeyError, TypeError) as error:
         raise Damaged(f"{paths.get(rank) or paths[0]} cannot be decoded ({error})") from error
 

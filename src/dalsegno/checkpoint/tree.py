@@ -47,12 +47,22 @@ def encode(state: Any, name: str) -> Encoded:
     return Encoded(encoder.value(state, ()), encoder.tensors)
 
 
-def decode(tree: Any, tensors: Mapping[str, Tensor], *, pieces: _Pieces | None = None, to_devices: bool = False) -> Any:
+def decode(
+    tree: Any,
+    tensors: Mapping[str, Tensor],
+    *,
+    pieces: _Pieces | None = None,
+    to_devices: bool = False,
+    borrow: bool = False,
+) -> Any:
     """The state again, in memory of its own. `to_devices` returns tensors to the device that they came from.
 
-    A sharded tensor becomes a `shards.Stored` of its `pieces`.
+    A sharded tensor becomes a `shards.Stored` of its `pieces`. With `borrow`, the plain tensors at the top of a
+    module's state dict are those of `tensors` themselves, for a caller that is about to copy them.
     """
-    return _Decoder(tensors, pieces or {}, to_devices).value(tree)
+    top = [node for _, node in tree.get("$ordered", ())] if borrow and isinstance(tree, dict) else []
+    plain = [node["$tensor"] for node in top if isinstance(node, dict) and node.keys() - {"device"} == {"$tensor"}]
+    return _Decoder(tensors, pieces or {}, to_devices, {key: tensors[key] for key in plain}).value(tree)
 
 
 def nodes(tree: Any, tag: str) -> Iterator[dict[str, Any]]:
@@ -204,9 +214,10 @@ _LEAVES: dict[str, Callable[[Any], Any]] = {
 
 
 class _Decoder:
-    def __init__(self, tensors: Mapping[str, Tensor], pieces: _Pieces, to_devices: bool) -> None:
-        self._stored, self._pieces, self._to_devices = tensors, pieces, to_devices
-        self._made: dict[str, Tensor] = {}
+    def __init__(
+        self, tensors: Mapping[str, Tensor], pieces: _Pieces, to_devices: bool, made: dict[str, Tensor]
+    ) -> None:
+        self._stored, self._pieces, self._to_devices, self._made = tensors, pieces, to_devices, made
 
     def value(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -252,7 +263,7 @@ class _Decoder:
         if node.get("complex"):
             stored = torch.view_as_complex(stored.clone())
         device = _present(torch.device(node.get("device", "cpu") if self._to_devices else "cpu"))
-        # Always a copy: what safetensors returns is a view of the file.
+        # A copy: what safetensors returns is a view of the file.
         tensor = torch.empty_strided(
             stored.shape, node.get("strides", stored.stride()), dtype=stored.dtype, device=device
         )

@@ -65,8 +65,15 @@ def slice_segments(x: Tensor, starts: Tensor, size: int, *, lengths: Tensor | No
     """
     starts = _per_row(starts, x, "starts")
     time = x.shape[-1]
-    places = starts[:, None] + torch.arange(size, device=x.device)
     ends = time if lengths is None else _per_row(lengths, x, "lengths").clamp(max=time)[:, None]
+    if _may_copy(x) and size and starts.min() >= 0 and (starts[:, None] + size <= ends).all():
+        # Every segment that could be asked for, as one view. Choosing among them copies whole runs of frames.
+        row = x.numel() // len(x)
+        segments = x.as_strided((x.numel() - row + time - size + 1, row // time, size), (1, time, 1))
+        return segments.index_select(0, torch.arange(0, x.numel(), row, device="cpu") + starts).view(
+            *x.shape[:-1], size
+        )
+    places = starts[:, None] + torch.arange(size, device=x.device)
     shape = (len(x), *[1] * (x.ndim - 2), size)
     source = x if time else functional.pad(x, (0, 1))
     taken = source.gather(-1, places.clamp(0, max(time - 1, 0)).view(shape).expand(*x.shape[:-1], size))
@@ -85,6 +92,12 @@ def random_segments(
     draws = torch.randint(2**62, (len(x),), generator=generator, device=device).to(x.device)
     starts = draws % (ends.clamp(max=time) - size + 1).clamp(min=1)
     return slice_segments(x, starts, size, lengths=lengths, value=value), starts
+
+
+def _may_copy(x: Tensor) -> bool:
+    """Whether looking at the starts costs no wait for a device and breaks no graph, and no gradient is wanted."""
+    recording = torch.compiler.is_compiling() or torch.jit.is_tracing() or x.requires_grad
+    return not recording and x.is_cpu and x.is_contiguous() and x.numel() > 0
 
 
 def _per_row(numbers: Tensor, x: Tensor, name: str) -> Tensor:

@@ -98,8 +98,8 @@ def states(
 ) -> dict[str, Any]:
     """The states in a verified checkpoint that are wanted by name and kind.
 
-    A `rank` gets its own if it has any, with tensors on their devices or as `shards.Stored`. Without one, they are
-    rank 0's, whole and on the CPU.
+    A `rank` gets its own if it has any, with tensors on their devices or as `shards.Stored`; a module's are views of
+    the file. Without a rank, they are rank 0's, whole and on the CPU.
     """
     found = {}
     for name, entries in manifest.objects().items():
@@ -107,6 +107,8 @@ def states(
         if entry and wanted(name, entry.kind):
             paths = {number: folder / each.file for number, each in entries.items()}
             to_devices = rank is not None and entry.kind not in PLACES_ITS_TENSORS
-            state = tensorfile.read(paths, rank or 0, to_devices=to_devices)
+            # Step 0 may be saved again before it is restored, and Windows cannot rename a file that is in use.
+            borrow = rank is not None and entry.kind in ("module", "ema") and manifest.step > 0
+            state = tensorfile.read(paths, rank or 0, to_devices=to_devices, borrow=borrow)
             found[name] = shards.fitted(state) if rank is None else state
     return found

@@ -48,7 +48,7 @@ class Tracked:
         weights: set[str] = set()
         count = None
         if isinstance(module, nn.Module):
-            weights = {wrappers.plain_name(module, key) for key, _ in module.named_parameters(remove_duplicate=False)}
+            weights = _weight_names(module)
             count = sum(weight.numel() for weight in module.parameters() if not nn.parameter.is_lazy(weight))
         elif self.kind == "dict":
             weights = {node["$tensor"] for node in tree.nodes(state.tree, "$tensor") if node.get("grad")}
@@ -70,6 +70,10 @@ class Tracked:
     def restore(self, state: Any, *, imported: bool = False, weights: Mapping[Size, Tensor] | None = None) -> None:
         """Load stored state, or say why it does not fit."""
         try:
+            if self.kind == "module":
+                # These may be views of the file. Loading copies weights, but a hook may keep any other as it is.
+                for key in state.keys() - _weight_names(self.target):
+                    state[key] = state[key].clone() if isinstance(state[key], Tensor) else state[key]
             if imported and self.kind == "module":
                 self._check_order(list(state), warm_start(self.target, state).renamed)
             else:
@@ -227,6 +231,10 @@ class Tracker:
             groups = [{key: group[key] for key in built if key in group} for group, built in pairs]
             self._groups[id(settings.bare(tracked.target))] = copy.deepcopy(groups)
         return found
+
+
+def _weight_names(module: nn.Module) -> set[str]:
+    return {wrappers.plain_name(module, key) for key, _ in module.named_parameters(remove_duplicate=False)}
 
 
 def _overruled(optimizer: Tracked) -> list[str]:

@@ -1,0 +1,134 @@
+"""Saving and resuming 1 GB: a transformer of 85M parameters, with AdamW."""
+
+import multiprocessing
+import os
+import resource
+import shutil
+import sys
+import time
+
+import accelerate
+import lightning
+import psutil
+import torch
+import torch.distributed.checkpoint as dcp
+from timing import Row, column, interleaved
+
+import dalsegno as ds
+
+
+def build(*, stepped=True):
+    model = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(768, 12, 3072) for _ in range(12)))
+    optimizer = torch.optim.AdamW(model.parameters())
+    for weight in model.parameters() if stepped else ():
+        weight.grad = torch.randn_like(weight)
+        optimizer.step()
+        weight.grad = None
+    return model, optimizer
+
+
+def size_of(model):
+    return 3 * sum(weight.nbytes for weight in model.parameters())
+
+
+def saves(shared, scratch):
+    model, optimizer = build()
+    source, copy = torch.randn(size_of(model) // 4), torch.zeros(size_of(model) // 4)
+    out = scratch / "out"
+    accelerator, fabric = accelerate.Accelerator(cpu=True), lightning.Fabric(accelerator="cpu")
+    accelerator.prepare(model, optimizer)
+
+    def state():
+        return {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+
+    def plain_write():
+        with (out / "plain").open("wb", buffering=0) as file:
+            file.write(source.numpy())
+            os.fsync(file.fileno())
+
+    def contestant(start, finish=None):
+        """It gives the seconds until `start` has returned, and until `finish` has too."""
+
+        def turn():
+            for folder in (out, scratch / "run/checkpoints"):
+                shutil.rmtree(folder, ignore_errors=True)
+            out.mkdir()
+            os.sync()
+            began = time.perf_counter()
+            started = start()
+            stall = time.perf_counter() - began
+            if finish:
+                finish(started)
+            return stall, time.perf_counter() - began if finish else None
+
+        return turn
+
+    with ds.Run(scratch / "run", save_every=1) as run:
+        run.track(model=model, optimizer=optimizer)
+        loop = run.steps()
+        next(loop)
+        results = interleaved(
+            7,
+            {
+                "ours": contestant(lambda: next(loop), lambda _: run._team.wait()),
+                "one copy": contestant(lambda: copy.copy_(source)),
+                "write and fsync": contestant(plain_write, lambda _: None),
+                "`dcp.async_save`": contestant(
+                    lambda: dcp.async_save(state(), checkpoint_id=out, no_dist=True), lambda future: future.result()
+                ),
+                "Accelerate": contestant(lambda: accelerator.save_state(out)),
+                "`torch.save`": contestant(lambda: torch.save(state(), out / "a.pt")),
+                "Fabric": contestant(lambda: fabric.save(out / "a.ckpt", {"model": model, "optimizer": optimizer})),
+            },
+        )
+        run.stop()
+        next(loop, None)
+    stalls = column(results, 0)
+    del stalls["write and fsync"]
+    yield Row("The loop's stall to save 1 GB", stalls, 1.15)
+    yield Row("Until that is on the disk", column(results, 1), 1.25)
+
+
+def _memory_of_saving(folder):
+    model, optimizer = build()
+    before = psutil.Process().memory_info().rss
+    with ds.Run(folder, save_every=1, keep=ds.Keep(last=1)) as run:
+        run.track(model=model, optimizer=optimizer)
+        list(run.steps(until=3))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return peak - before, size_of(model)
+
+
+def memory(shared, scratch):
+    # A process's peak starts from that of its parent, so this comes before all else.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        extra, size = pool.apply(_memory_of_saving, [scratch / "run"])
+    yield Row("Extra memory at the peak of three saves", {"ours": [extra], "the state": [size]}, 1.1, "bytes")
+
+
+def resumes(shared, scratch):
+    model, optimizer = build()
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, scratch / "a.pt")
+    with ds.Run(scratch / "run") as run:
+        run.track(model=model, optimizer=optimizer)
+        list(run.steps(until=1))
+    os.sync()
+
+    def ours():
+        optimizer.state.clear()
+        began = time.perf_counter()
+        with ds.Run(scratch / "run") as run:
+            run.track(model=model, optimizer=optimizer)
+            assert run.resumed and optimizer.state
+            return time.perf_counter() - began
+
+    def theirs():
+        optimizer.state.clear()
+        began = time.perf_counter()
+        state = torch.load(scratch / "a.pt")
+        model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+        return time.perf_counter() - began
+
+    results = interleaved(7, {"ours": ours, "`torch.load` and `load_state_dict`, unverified": theirs})
+    yield Row("Resume 1 GB, verified", results, 1)
