@@ -45,6 +45,18 @@ SPOKEN = """
 ni3 hao3 shi4 jie4 => ni3 hao3 shi4 jie4
 Nǐhǎo, lǜ sè, nu:3 => ni3 hao3 , lv4 se4 , nv3
 我{行=hang2}了，{ni3 hao3} => wo3 hang2 le5 , ni3 hao3
+他 在 银 行，不 是 => ta1 zai4 yin2 hang2 , bu2 shi4
+广 guang3 州 zhou1 哪儿 nar3 => guang3 zhou1 nar3
+NI3 HAO3 => ni3 hao3
+hao3 wan2r => hao3 wanr2
+小姐，姐姐，椅子 => xiao2 jie5 , jie3 jie5 , yi3 zi5
+一动不动，请按1查询 => yi2 dong4 bu2 dong4 , qing3 an4 yi1 cha2 xun2
+成都会议，我都会 => cheng2 du1 hui4 yi4 , wo3 dou1 hui4
+一切好，请调低 => yi2 qie4 hao3 , qing3 tiao2 di1
+我去过上海 => wo3 qu4 guo5 shang4 hai3
+悄悄地走，开心地笑，这块地大 => qiao1 qiao1 de5 zou3 , kai1 xin1 de5 xiao4 , zhe4 kuai4 di4 da4
+明天得去，她得第一，累得要命 => ming2 tian1 dei3 qu4 , ta1 de2 di4 yi1 , lei4 de5 yao4 ming4
+一点儿也不难 => yi4 dian3 er5 ye3 bu4 nan2
 A café's "menu" -- fine... => a cafe's menu, fine.
 Say {HH AH0 L OW1} to {GIF=jif} => say {HH AH0 L OW1} to jif
 """
@@ -60,6 +72,13 @@ NORMALIZED = """
 卖$3.50 => 卖三美元五十美分
 有１０００１人，100010000人 => 有一万零一人，一亿零一万人
 重12.5kg，气温-5℃ => 重十二点五千克，气温零下五摄氏度
+比分21:15，以21:15战胜，9:30pm => 比分二十一比十五，以二十一比十五战胜，下午九点三十分
+2000年，有2000年历史，98年3月，2024-01 => 二零零零年，有两千年历史，九八年三月，二零二四年一月
+打110，客服10086，打110分 => 打幺幺零，客服幺零零八六，打一百一十分
+花了$1.5M，100$，RMB20 => 花了一百五十万美元，一百美元，二十元
+-3~5℃，-10℃~-5℃的100㎡ => 零下三到五摄氏度，零下十摄氏度到零下五摄氏度的一百平方米
+3 1/2个，6/2=3，2^10 => 三又二分之一个，六除以二等于三，二的十次方
+第Ⅲ章见a.com => 第三章见a点com
 $3.50 => three dollars and fifty cents
 £1.01 or €5 million => one pound and one penny or five million euros
 The 1st, 22nd and 40th => The first, twenty-second and fortieth
@@ -69,6 +88,13 @@ Jan. 3, 1995 at 3:05 pm => January third, nineteen ninety-five at three oh five 
 2 1/2 lbs in the 1990s => two and a half pounds in the nineteen nineties
 Call 555-0142 => Call five five five, zero one four two
 Henry VIII, Part I, and I => Henry the eighth, Part one, and I
+John F. Kennedy had a plan B. It failed => John F Kennedy had a plan B. It failed
+In the U.S. We saw the U.S. Army => In the U S. We saw the U S Army
+4 July 1776, March 3-5 => the fourth of July seventeen seventy-six, March third to fifth
+a $5 bill, a 5km run, $5-10 => a five dollar bill, a five kilometer run, five to ten dollars
+Fig. 3, pp. 10-12 => figure three, pages ten to twelve
+Call 911, hon. 500-1500 men => Call nine one one, hon. five hundred to fifteen hundred men
+5'11", 1 ft, 3x4, 10k => five foot eleven, one foot, three times four, ten thousand
 See www.example.com. => See www dot example dot com.
 """
 
@@ -104,6 +130,17 @@ def test_the_command(cli, tmp_path):
     assert status == 1 and "absent.txt" in errors
 
 
+def test_mistyped_pinyin_is_refused():
+    with pytest.raises(ds.DataError, match="'hao6' is not a syllable"):
+        Frontend()("ni3 hao6 shi4 jie4")
+
+
+@pytest.mark.parametrize(("entries", "message"), [({"银行": "yin hang"}, "'yin' is not"), ({"好": ""}, "Give both")])
+def test_a_bad_mapping_is_refused_before_any_text(entries, message):
+    with pytest.raises(ds.DataError, match=message):
+        Frontend(lexicon=entries)
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "g2pM", None)
     monkeypatch.setattr(dictionaries, "load", dictionaries.Dictionaries)
@@ -115,6 +152,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 def test_braces_outrank_the_lexicon_and_that_outranks_all_else():
     read = Frontend(lexicon={"永远": "yong3 yuan3", "銀行": "yin2 xing2", "SQL": "sequel", "2": "deuce", "US": "U S"})
     assert read("永远，银行，银{行=hang2}").pronunciation == "yong3 yuan3 , yin2 xing2 , yin2 hang2"
+    assert read("永 远").pronunciation == "yong3 yuan3"
     assert read("SQL 2, 22, US and us").pronunciation == "sequel deuce, twenty-two, u s and us"
 
 
@@ -140,6 +178,7 @@ def test_lexicon_files_as_people_save_them(tmp_path, content, encoding):
         ("好 hao3\n银行\n", "line 2: it has '银行' alone"),
         ("银行 yin2 hang7\n", "line 1: 'hang7' is not a syllable"),
         ("银行 yin hang\n", "line 1: 'yin' is not a syllable"),
+        ("yin2 hang2\t银行\n", "line 1: the pinyin 'yin2 hang2' stands where the word should"),
         ("好 hao3\n好 hao4\n", "line 2: line 1 gives"),
     ],
 )
@@ -233,7 +272,7 @@ def test_splitting_loses_no_word(text, longest):
     )
 
 
-@pytest.mark.parametrize("unit", ["1", "1,", "1.", "1-", "a", "a.", " ", "!"])
+@pytest.mark.parametrize("unit", ["1", "1,", "1.", "1-", "a", "a.", ".a", "A. ", "+1 ", " ", "!"])
 def test_time_is_linear_up_to_the_limit(unit):
     start = time.process_time()
     for language in ("en", "zh"):

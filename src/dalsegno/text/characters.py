@@ -7,7 +7,8 @@ import unicodedata
 HANZI = "〇\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af"
 PUNCTUATION = "!(),-.:;?"
 
-_KEPT = "，！？；（）…²³"  # Folded, these would join 1 and 200 to "1,200", and make 102 of "10²".
+_KEPT = "，！？；（）…²³™″"  # Folded, these would join 1 and 200 to "1,200", and make 102 of "10²".
+_AREAS = {"㎟": "mm²", "㎠": "cm²", "㎡": "m²", "㎢": "km²", "㎤": "cm³", "㎥": "m³"}
 _SAME = {"’": "'", "‘": "'", "ʼ": "'", "´": "'", "−": "-", "‐": "-", "‑": "-", "–": "-", "〜": "~", "º": "°", "⁄": "/"}
 _MARKS = str.maketrans(
     dict(zip("，、。！？；（）…—―[]【】〔〕~", ",,.!?;().,,()()(),", strict=True))
@@ -36,10 +37,15 @@ def _folded(character: str) -> str:
         return ""
     if character.isdecimal():
         return str(unicodedata.decimal(character))
-    if character in _KEPT:
-        return character
+    if character in _KEPT or character in _AREAS:
+        return _AREAS.get(character, character)
     plain = "".join(_SAME.get(each, each) for each in _SAME.get(character) or unicodedata.normalize("NFKC", character))
     return f" {plain} " if unicodedata.category(character) == "No" else plain  # "1½" is not 11/2.
+
+
+def unspaced(text: str) -> str:
+    """Without the spaces between hanzi that transcripts for recognition have. They would part 银 from 行."""
+    return re.sub(f"(?<=[{HANZI}]) +(?=[{HANZI}])", "", text)
 
 
 def unaccented(text: str) -> str:

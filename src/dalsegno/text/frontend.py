@@ -1,5 +1,6 @@
 """The one path from text to pronunciation, for training and for synthesis."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -44,7 +45,7 @@ class Frontend:
 
     Raises:
         ConfigError: A text has hanzi, and the `mandarin` extra is not installed.
-        DataError: The lexicon or a pronunciation in braces is malformed, or a text has over 100,000 characters.
+        DataError: The lexicon, pinyin or a pronunciation in braces is malformed, or a text has over 100,000 characters.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class Frontend:
         if language not in (None, *LANGUAGES):
             raise ConfigError(f"There is no language '{language}'. {suggest(language, LANGUAGES)}")
         self._language, self._sandhi = language, sandhi
-        entries = lexicon if isinstance(lexicon, Mapping) else {} if lexicon is None else lexicons.read(Path(lexicon))
+        entries = lexicons.read(Path(lexicon)) if isinstance(lexicon, str | os.PathLike) else lexicons.checked(lexicon)
         self._matcher = overrides.Matcher(entries, str if language == "en" else mandarin.simplified)
 
     def __call__(self, text: str) -> Reading:
@@ -61,7 +62,7 @@ class Frontend:
             raise DataError(f"The text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. Split it.")
         language = self._language or language_of(text)
         pieces = []
-        for piece in overrides.inline(text):
+        for piece in overrides.annotated(text) or overrides.inline(text):
             for written, spoken in self._matcher.split(piece.written) if piece.spoken is None else [piece]:
                 pieces.append(Piece(written, spoken and self._said(written, spoken, language)))
         normalized, pronunciation = self._read(pieces, language)
@@ -71,7 +72,9 @@ class Frontend:
         if language == "en":
             return _english(pieces)
         whole = " ".join(piece.written for piece in pieces)
-        if language_of(whole) == "en" and len(re.findall("[A-Za-z]{2,}", whole)) > 2:  # Its numbers are English too.
+        if pinyin.is_pinyin(whole) and not characters.has_hanzi(whole):
+            pieces = [piece if piece.spoken else Piece(pinyin.checked(piece.written), None) for piece in pieces]
+        elif language_of(whole) == "en" and len(re.findall("[A-Za-z]{2,}", whole)) > 2:  # Its numbers are English too.
             pieces = [piece if piece.spoken else Piece(english.normalize(piece.written), None) for piece in pieces]
         return mandarin.read(pieces, with_sandhi=self._sandhi)
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from dalsegno import files
@@ -41,6 +42,16 @@ def read(path: Path) -> dict[str, str]:
     return {word: said for word, (_, said) in entries.items()}
 
 
+def checked(entries: Mapping[str, str] | None) -> Mapping[str, str]:
+    """Entries that came from no file. A fault is reported now, and not with each text that has the word."""
+    for word, said in (entries or {}).items():
+        if not all(isinstance(each, str) and each.strip() for each in (word, said)):
+            raise DataError(f"The lexicon has {word!r}: {said!r}. Give both the word and its pronunciation as text.")
+        if fault := fault_in(word, said):
+            raise DataError(f"In the lexicon's entry for '{word}', {fault}.")
+    return entries or {}
+
+
 def _columns(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
     """Under a header, the two columns that it names. Without one, all cells that are not empty."""
     for index, (_, header) in enumerate(rows[:10]):
@@ -68,8 +79,10 @@ def _cells(line: str) -> list[str]:
 
 def _fault(cells: list[str]) -> str | None:
     if len(cells) != 2:
-        found = f"'{cells[0][:40]}' alone" if len(cells) == 1 else f"{len(cells)} values"
-        return f"it has {found}. Write a word, a tab and its pronunciation, or begin a comment with #"
+        remedy = "Write a word, a tab and its pronunciation, or"
+        if len(cells) == 1:
+            return f"it has '{cells[0][:40]}' alone. {remedy} begin a comment with #"
+        return f"it has {len(cells)} values. {remedy} head those two columns word and pronunciation"
     if max(map(len, cells)) > _LONGEST:
         return f"a word or a pronunciation may have {_LONGEST} characters at most. Check that it is the right file"
     if any(cell.count('"') % 2 for cell in cells):
@@ -79,6 +92,8 @@ def _fault(cells: list[str]) -> str | None:
 
 def fault_in(word: str, said: str) -> str | None:
     """What is wrong with pinyin that was meant for a word. Anything else is a respelling, and may be any text."""
+    if characters.has_hanzi(said) and not characters.has_hanzi(word) and pinyin.is_pinyin(word):
+        return f"the pinyin '{word}' stands where the word should. Put the word first"
     parts = characters.folded(said).split()
     is_meant = any(map(pinyin.syllables, parts)) or all(re.fullmatch(r"[a-zü:]+\d", part) for part in parts)
     if all(map(characters.has_hanzi, word)) and not characters.has_hanzi(said):
@@ -86,6 +101,5 @@ def fault_in(word: str, said: str) -> str | None:
     elif not all(re.fullmatch(r"[a-zü:]+\d", part) for part in parts) or len(parts) == 1:
         return None
     if is_meant and (odd := [part for part in parts if part.islower() and not pinyin.syllables(part)]):
-        remedy = "Write pinyin as in yin2 hang2, and English in capitals"
-        return f"'{odd[0]}' is not a syllable with a tone from 1 to 5. {remedy}"
+        return pinyin.complaint(odd[0])
     return None

@@ -71,11 +71,10 @@ def _syllables(text: str, original: str, given: tuple[tuple[int, str], ...], wit
     fixed = dict(given)
     if not characters.has_hanzi("".join(each for place, each in enumerate(text) if place not in fixed)):
         return [fixed.get(place) for place in range(len(text))]
-    books = dictionaries.load()
-    words = books.words(text)
+    words = dictionaries.load().words(text)
     found = polyphones.choose(text, original, words, weakened=with_sandhi)
     chosen = [fixed.get(place, each) for place, each in enumerate(found)]
-    return sandhi.apply(text, chosen, [word for word, _ in words], fixed, books.is_word) if with_sandhi else chosen
+    return sandhi.apply(text, chosen, [word for word, _ in words], fixed) if with_sandhi else chosen
 
 
 def _joined(text: str, syllables: Sequence[str | None]) -> str:

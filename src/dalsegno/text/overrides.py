@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from dalsegno.errors import DataError
-from dalsegno.text import characters
+from dalsegno.text import characters, pinyin
 
 
 class Piece(NamedTuple):
@@ -32,6 +32,16 @@ def inline(text: str) -> Iterator[Piece]:
     yield Piece(characters.folded(text[end:]), None)
 
 
+def annotated(text: str) -> list[Piece]:
+    """The pairs of a text in which every hanzi is followed by its pinyin, as in AISHELL-3: `广 guang3 州 zhou1`."""
+    words = characters.folded(text).split()
+    pairs = list(zip(words[::2], words[1::2], strict=False))
+    is_paired = len(words) == 2 * len(pairs) > 2 and all(
+        re.fullmatch(f"[{characters.HANZI}]儿?", written) and pinyin.syllables(spoken) for written, spoken in pairs
+    )
+    return [Piece(*pair) for pair in pairs] if is_paired else []
+
+
 class Matcher:
     """Finds a lexicon's words, the longest first, and never inside a longer run of Latin letters or digits.
 
@@ -42,7 +52,10 @@ class Matcher:
     """
 
     def __init__(self, entries: Mapping[str, str], plain: Callable[[str], str]) -> None:
-        words = {plain(characters.folded(word).strip()): characters.folded(said) for word, said in entries.items()}
+        words = {
+            plain(characters.unspaced(characters.folded(word)).strip()): characters.folded(said)
+            for word, said in entries.items()
+        }
         shouts = len(words) > 1000 and not any(word != word.upper() for word in words)
         self._exact = {word: said for word, said in words.items() if word.isupper() and not shouts}
         self._loose = {word.lower(): said for word, said in words.items() if word not in self._exact}
@@ -51,6 +64,7 @@ class Matcher:
 
     def split(self, text: str) -> Iterator[Piece]:
         """`text` must be folded."""
+        text = characters.unspaced(text)
         plain = self._plain(text) if self._lengths else ""
         inside = {
             match.start()

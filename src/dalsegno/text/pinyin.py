@@ -4,6 +4,8 @@ import functools
 import re
 import unicodedata
 
+from dalsegno.errors import DataError
+
 _SYLLABLE = (
     "(?![iuv])(?:(?:[zcs]h|[bpmfdtnlgkhjqxrzcs])?"
     "(?:[iu]?ang|[iu]?an|u?ai|i?ao|[iu]?a|u?eng|u?en|u?ei|[iuv]?e|i?ong|i?ou|[iu]?o|ing|in|iu|ui|un|van|vn|[iuv])r?"
@@ -31,7 +33,7 @@ def syllables(word: str, *, toneless: bool = False) -> list[str] | None:
     if word[1:] != word[1:].lower() or re.match(r"[A-Z]\d", word):  # A4 is paper.
         return None
     letters = unicodedata.normalize("NFD", word.lower()).replace("u\u0308", "v").replace("u:", "v")
-    parts = re.findall(r"[^0-5]+[0-5]?|.", letters)
+    parts = re.findall(r"[^0-5]+[0-5]?|.", re.sub(r"([0-5])r$", r"r\1", letters))  # wan2r is wanr2.
     if len(parts) == 1 and re.search(_MARK, letters):
         parts = _parted(letters)
     for part in parts:
@@ -49,8 +51,27 @@ def _parted(letters: str) -> list[str]:
 
 def is_pinyin(text: str) -> bool:
     """Whether it is mostly syllables with tones. Half will do if the rest are syllables without."""
-    words = WORD.findall(text)
+    words = WORD.findall(_quiet(text))
     toned = sum(syllables(word) is not None for word in words)
     if 2 * toned == len(words) > 0:
         return any(map(str.isdigit, text)) and all(syllables(word, toneless=True) for word in words)
     return 2 * toned > len(words)
+
+
+def checked(text: str) -> str:
+    """A text that is pinyin, ready to be read. A mistyped syllable would be spelt, and its tone said as a number."""
+    for word in WORD.findall(text := _quiet(text)):
+        if re.fullmatch(r"[a-zü:]+\d", word) and not syllables(word):
+            raise DataError(f"In the pinyin, {complaint(word)}.")
+    return text
+
+
+def complaint(word: str) -> str:
+    """The cause and the remedy, for what was meant to be a syllable."""
+    return f"'{word}' is not a syllable with a tone from 1 to 5. Write pinyin as in yin2 hang2, and English in capitals"
+
+
+def _quiet(text: str) -> str:
+    """NI3 HAO3 in lower case. It takes two syllables, since AI2 or CO2 alone is something else."""
+    words = WORD.findall(text.lower()) if text.isupper() else []
+    return text.lower() if len(words) > 1 and any(word[2:] for word in words) and all(map(syllables, words)) else text

@@ -2,26 +2,25 @@
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+
+from dalsegno.text import dictionaries
 
 _DIGITS = "零〇一二三四五六七八九"
 # 一 keeps its first tone where it numbers and does not count.
 _NUMBERING = re.compile(
     rf"(?<=[第初{_DIGITS}十])一(?![百千万亿])|(?<=第)一|(?<=[{_DIGITS}十]点)一(?![点滴])|(?<=星期|礼拜)一|(?<=[月之])一(?=[日号])"
     rf"|(?<=分之)一|一(?=[{_DIGITS}十月号楼]|年级|等奖|季度|点(?!一[点滴])[{_DIGITS}]|[比到加减乘][{_DIGITS}十两百])"
+    rf"|一(?=等于|路(?:车|公交)|无二)|(?<=[{_DIGITS}十][比加减乘])一(?![个点些半])|(?<=按)一(?![下次个定般天年按])"
 )
+# A third tone that has become neutral still raises the one before it (小姐, 想想), except in these.
+_UNRAISED = re.compile("(?<=.)子|(?<=([姐奶姥嫂婶宝痒]))\\1|(?<=耳)朵|(?<=马)虎")
 _NOT_VERBS = f"{_DIGITS}十百千万两一不"
 
 
-def apply(
-    text: str,
-    syllables: Sequence[str | None],
-    words: Sequence[str],
-    fixed: Collection[int],
-    is_word: Callable[[str], bool],
-) -> list[str | None]:
+def apply(text: str, syllables: Sequence[str | None], words: Sequence[str], fixed: Collection[int]) -> list[str | None]:
     """The spoken tone of each character. Those at the `fixed` places keep theirs, and still act on the others."""
-    spoken = list(syllables)
+    books, spoken = dictionaries.load(), list(syllables)
     bounds = list(itertools.pairwise([0, *itertools.accumulate(map(len, words))]))
 
     def tone(place: int) -> str:
@@ -33,9 +32,9 @@ def apply(
             spoken[place] = syllable[:-1] + new
 
     def is_between_twins(place: int) -> bool:
-        """看一看 and 好不好, but not 一个一个 or 不管不管."""
+        """看一看 and 好不好, but not 一个一个, 不管不管 or 一动不动."""
         before = text[place - 1 : place]
-        repeats = text[place - 2 : place - 1] == text[place] if place > 1 else False
+        repeats = text[place - 2] in (text[place], "一") if place > 1 else False
         return (
             bool(tone(place - 1)) and before == text[place + 1 : place + 2] and before not in _NOT_VERBS and not repeats
         )
@@ -58,14 +57,15 @@ def apply(
         """Inner parts first: 展览|馆 is 2 2 3, and 小|老虎 is 3 2 3."""
         if end - start > 1:
             word = text[start:end]
-            leads = len(word) == 2 or (len(word) == 3 and is_word(word[1:]) and not is_word(word[:2]))
+            leads = len(word) == 2 or (len(word) == 3 and books.is_word(word[1:]) and not books.is_word(word[:2]))
             cut = start + (1 if leads else 2)
             third(start, cut)
             third(cut, end)
             join(cut)
 
     def join(place: int) -> None:
-        if tone(place - 1) == tone(place) == "3":
+        is_weakened = tone(place) == "5" and place not in fixed and not _UNRAISED.match(text, place)
+        if tone(place - 1) == "3" and (books.usual(text[place]) or "" if is_weakened else tone(place)).endswith("3"):
             change(place - 1, "2")
 
     for start, end in bounds:
