@@ -14,7 +14,7 @@ from torch.nn import functional
 import dalsegno as ds
 from dalsegno import audio, recipes
 from dalsegno.data import synthetic
-from dalsegno.recipes import configuring, recognition, training
+from dalsegno.recipes import configuring, recognition, reporting, training
 from dalsegno.recipes.trained import Trained
 from dalsegno.recipes.tts import faults, losses, model
 from dalsegno.recipes.tts.conventions import Conventions
@@ -53,6 +53,12 @@ def trained(corpus, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    """It is a third of a short training's time. `trained` is made before this applies, and has one."""
+    monkeypatch.setattr(reporting, "_write", lambda *_, **__: None)
+
+
 @pytest.fixture
 def no_dropout(monkeypatch):
     monkeypatch.setattr(functional, "dropout", lambda x, *_, **__: x)
@@ -66,6 +72,7 @@ def test_tiny_learns_and_speaks_the_users_sentences_at_each_validation(trained):
     kinds = [row[f"val/{name}_2"]["type"] for name in ("mel", "postnet_mel", "alignment", "sample")]
     assert kinds == ["spectrogram", "spectrogram", "alignment", "audio"]
     assert "no fu" in row["val/text_2"].values()
+    assert "alignment_2" in (trained / "report.html").read_text("utf-8")
     assert ds.load(trained)["conventions"]["symbols"] == list(Symbols().names)
 
 
@@ -109,6 +116,13 @@ def test_padding_changes_no_loss(no_dropout):
     torch.testing.assert_close(
         terms(functional.pad(ids, (0, 5)), functional.pad(target, (0, 30), value=9)), terms(ids, target)
     )
+
+
+def test_mixed_precision_gives_nearly_the_same_mel(no_dropout):
+    tacotron, batch = network(), (torch.tensor([[3, 1, 4]]), torch.tensor([0]), torch.randn(1, 80, 21))
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = tacotron(*batch, torch.tensor([21])).mel
+    torch.testing.assert_close(mixed, tacotron(*batch, torch.tensor([21])).mel, atol=0.02, rtol=0)
 
 
 def test_guided_attention_prefers_the_diagonal():
@@ -160,6 +174,7 @@ def test_generate_with_speakers_seeds_and_text_files(trained, tmp_path, cli):
         (["..."], "nothing to say"),
         (["sa", "--speaker", "an"], "ann"),
         (["absent.txt"], "does not exist"),
+        ([__file__], "only .txt files are read"),
         (["sa {mi"], "position 4 has no partner"),
     ],
 )
@@ -171,13 +186,15 @@ def test_generate_refuses(trained, tmp_path, cli, words, message):
 def test_long_text_is_split_into_sentences_and_at_pauses():
     names = list(Symbols().names)
 
-    def parts(text, heard=names, **more):
-        known = Conventions(language="en", symbols=names, heard=heard, **more)
+    def parts(text, heard=names, language="en", **more):
+        known = Conventions(language=language, symbols=names, heard=heard, **more)
         return [phrase.pronunciation for phrase in Script(config(), known).phrases(text)[0]]
 
     assert parts("Dr. No paid 2.5. Why? Well", closes=True) == ["doctor no paid two point five.", "why?", "well."]
     assert parts("one two three, four five six seven", longest=20) == ["one two three,", "four five six seven"]
     assert parts("ab, ba b. a", heard=list("ab ")) == ["ab", "ba b", "a"]  # It never heard punctuation.
+    assert parts("A title\n\nIt is\nwrapped!\n\nEnd\n") == ["a title.", "it is wrapped!", "end"]
+    assert parts("ni3 hao3\nshi4 jie4", language="zh") == ["ni3 hao3 .", "shi4 jie4"]
 
 
 def test_a_decoder_that_never_stops_is_reported(trained):
@@ -226,7 +243,7 @@ def test_evaluate_counts_what_the_recogniser_hears(trained, corpus, cli, monkeyp
     figures = json.loads(cli("evaluate", trained, "--data", one, "--json")[1])
     assert (figures["word_error"], figures["real"], figures["worst"][0]["heard"]) == (
         0.75,
-        {"word_error": 0},
+        {"word_error": 0, "misheard_clips": 0},
         "Sa, me.",
     )
     assert figures["edits"] == {"substituted": 1, "deleted": 2, "inserted": 0}
@@ -239,6 +256,7 @@ def test_evaluate_counts_what_the_recogniser_hears(trained, corpus, cli, monkeyp
         ("five two one", "521", "en", (0, 0, 0)),
         ("It cost $3.", "it cost three dollars", "en", (0, 0, 0)),
         ("five two one", "5 2 2 9", "en", (1, 0, 1)),
+        ("A一A二B三", "a1 a2 b3", "zh", (0, 0, 0)),
         ("ni3 hao3 shi4 jie4", "你好，視界了", "zh", (0, 0, 1)),
     ],
 )
@@ -276,6 +294,11 @@ def test_a_config_finds_its_lexicon_and_sentences_beside_it(tmp_path):
     assert config(f"text.lexicon={tmp_path / '词典.txt'}").text.lexicon == loaded.text.lexicon
 
 
+def test_a_faulty_lexicon_is_an_error_of_the_config():
+    with pytest.raises(ds.Error, match="'yin' is not a syllable"):
+        config("text.lexicon={银行: yin hang}")
+
+
 def test_a_sentence_that_cannot_be_spoken_fails_before_training(corpus, folder, cli):
     status, _, errors = cli(*TINY[:-1], "--data", corpus, "--out", folder, "sentences=sa ☃")
     assert status == 1 and "In sentences" in errors and steps_in(folder) == []
@@ -309,6 +332,18 @@ def published(symbols):
     return state | {name: torch.randn(shape) for name, shape in shapes.items()}
 
 
+def whole(state):
+    """Tacotron2-Mandarin pickles the model itself."""
+    root = torch.nn.Module()
+    for name, tensor in state.items():
+        *path, leaf = name.split(".")
+        module = root
+        for part in path:
+            module = module._modules.setdefault(part, torch.nn.Module())
+        module.register_buffer(leaf, tensor)
+    return {"epoch": 4, "epochs_since_improvement": 1, "loss": 0.25, "model": root}
+
+
 @pytest.mark.parametrize(
     ("name", "symbols", "wrap", "old_rows"),
     [
@@ -318,7 +353,7 @@ def published(symbols):
             lambda state: {"iteration": 9000, "state_dict": state},
             {"a": 38, " ": 11, "@ZH": 147},
         ),
-        ("tacotron2-cn.pt", 35, lambda state: state, {each: OLD_SYMBOLS.index(each) for each in "ka3 Y"}),
+        ("checkpoint.tar", 35, whole, {each: OLD_SYMBOLS.index(each) for each in "ka3 Y"}),
     ],
     ids=["nvidia", "mandarin"],
 )

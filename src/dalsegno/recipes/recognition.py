@@ -1,5 +1,6 @@
 """How much of some speech a recogniser gets wrong."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ from torch import Tensor
 from dalsegno import progress
 from dalsegno.audio import decoding
 from dalsegno.data.preparing import transcribing
+from dalsegno.errors import DataError
 from dalsegno.text import Frontend, characters, english, numerals
 
 DEFAULT_MODEL = "openai/whisper-base"
@@ -71,8 +73,10 @@ def compare(meant: str, heard: str, language: str) -> Errors:
     heard = re.sub("[{}]", " ", characters.folded(heard))
     digits = numerals.digits if language == "zh" else english.digits
     one_by_one = re.sub(r"\d+", lambda match: f" {digits(match[0])} ", heard)
-    reference = _words(meant, language)
-    return min((_edits(reference, _words(each, language)) for each in (heard, one_by_one)), key=lambda e: e.rate)
+    reference, found = _words(meant, language), [_words(one_by_one, language)]
+    with contextlib.suppress(DataError):  # What it wrote may look like mistyped pinyin.
+        found.append(_words(heard, language))
+    return min((_edits(reference, each) for each in reversed(found)), key=lambda errors: errors.rate)
 
 
 def _words(text: str, language: str) -> list[str]:

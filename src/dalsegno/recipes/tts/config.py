@@ -37,6 +37,12 @@ class Text(Section):
             )
         return entries
 
+    @pydantic.field_validator("lexicon")
+    @classmethod
+    def _sound(cls, entries: dict[str, str]) -> dict[str, str]:
+        """A faulty entry would otherwise drop every clip that has its word."""
+        return dict(lexicon.checked(entries))
+
 
 class Sizes(Section):
     """Channels, unless named otherwise. `dropout` is that of the encoder's and the postnet's convolutions."""

@@ -11,6 +11,11 @@ _BACK, _AHEAD = 3, 4
 _NEAR_END = 4  # The gate counts once attention has come within this many symbols of the end.
 
 
+def unmixed(like: Tensor) -> torch.autocast:
+    """Keeps an LSTM in float32. Most CPUs have no narrower one, and a state that is rounded at every step drifts."""
+    return torch.autocast(like.device.type, enabled=False)
+
+
 class _Reading(NamedTuple):
     """A batch of texts, with all that attention needs and that no step changes."""
 
@@ -53,7 +58,8 @@ class Attention(nn.Module):
 
     def forward(self, heard: Tensor, reading: _Reading, gaze: _Gaze, barred: Tensor) -> _Gaze:
         """One step. `barred` `[batch, symbols]` is true where attention may not go."""
-        hidden, cell = self.rnn(torch.cat([heard, gaze.context], 1), (gaze.hidden, gaze.cell))
+        with unmixed(heard):
+            hidden, cell = self.rnn(torch.cat([heard.float(), gaze.context], 1), (gaze.hidden, gaze.cell))
         width = self.location_filters.kernel_size[0]
         history = functional.pad(torch.stack([gaze.weights, gaze.total], 2), (0, 0, width // 2, width // 2))
         location = functional.linear(history.unfold(1, width, 1).flatten(2), reading.kernel)
@@ -122,6 +128,7 @@ class Decoder(nn.Module):
     def _emit(
         self, hidden: Tensor, context: Tensor, state: tuple[Tensor, Tensor] | None
     ) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor] | None]:
-        output, state = self.rnn(torch.cat([self.dropout(hidden), context], 2), state)
+        with unmixed(hidden):
+            output, state = self.rnn(torch.cat([self.dropout(hidden), context], 2), state)
         output = torch.cat([self.dropout(output), context], 2)
         return self.frames(output).reshape(len(output), -1, self.n_mels), self.gate(output)[..., 0], state

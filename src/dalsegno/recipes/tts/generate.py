@@ -67,7 +67,13 @@ class Synthesiser:
                     jobs.append((self._phrases(script, text), target))
                 except DataError as error:
                     problems.append(f"{path}: {error}")
+        elif os.path.isfile(source) and Path(source).suffix:
+            raise DataError(f"{source} is a file, and only .txt files are read. Save its text as one.")
         else:
+            if os.path.isdir(source):
+                warnings.warn(
+                    f"Speaking the name {source!r}. For that folder's files, --out is a folder.", stacklevel=2
+                )
             jobs.append((self._phrases(script, source), out if out.suffix and not out.is_dir() else out / "speech.wav"))
         if problems:
             raise DataError(listing(problems, limit=20, separator="\n"))

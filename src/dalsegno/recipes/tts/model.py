@@ -10,7 +10,7 @@ from torch.nn.utils import rnn
 
 from dalsegno.recipes.tts.config import Sizes, TTSConfig
 from dalsegno.recipes.tts.conventions import Conventions
-from dalsegno.recipes.tts.decoder import Attention, Decoder
+from dalsegno.recipes.tts.decoder import Attention, Decoder, unmixed
 
 
 class Prediction(NamedTuple):
@@ -106,8 +106,10 @@ class Tacotron(nn.Module):
     def _encode(self, ids: Tensor, speakers: Tensor) -> Tensor:
         valid = ids != 0
         x = self.encoder.dropout(self.encoder(self.embedding(ids).transpose(1, 2), valid, torch.relu).relu())
-        packed = rnn.pack_padded_sequence(x.transpose(1, 2), valid.sum(1).cpu(), batch_first=True, enforce_sorted=False)
-        memory = rnn.pad_packed_sequence(self.encoder_rnn(packed)[0], batch_first=True, total_length=ids.shape[1])[0]
+        packed = rnn.pack_padded_sequence(x.float().mT, valid.sum(1).cpu(), batch_first=True, enforce_sorted=False)
+        with unmixed(x):
+            encoded = self.encoder_rnn(packed)[0]
+        memory = rnn.pad_packed_sequence(encoded, batch_first=True, total_length=ids.shape[1])[0]
         result: Tensor = memory + self.speakers(speakers)[:, None]
         return result
 

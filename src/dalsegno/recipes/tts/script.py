@@ -40,7 +40,10 @@ class Script:
         Raises:
             DataError: It has a symbol that the model lacks, or nothing to say.
         """
-        reading, known = self._read(text), self._conventions
+        known = self._conventions
+        # A heading has no full stop. English prose is often wrapped, so there only an empty line ends a sentence.
+        ends = r"\n" if known.language == "zh" else r"\n(?=[^\S\n]*\n)"
+        reading = self._read(re.sub(ends, "。", text.rstrip()))
         if known.language == "en" and characters.has_hanzi(unknown := listing(self._sayable.unknown(reading))):
             raise DataError(f"This model speaks English, and has no symbol for {unknown}. Use a Mandarin model.")
         self._sayable.encode(reading)
