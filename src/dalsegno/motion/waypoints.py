@@ -14,8 +14,12 @@ from dalsegno.motion.skeleton import Floats
 
 MAX_BYTES = 2**24
 MAX_SECONDS = 3600
-_NAME = re.compile(r"(?:pos(?:ition)?)?[\s_.]*(x|y|z|t|time|sec(?:ond)?s?)(?:_s|\s*[(\[].*[)\]])?")
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_NAME = re.compile(r"(?:pos(?:ition)?)?[\s_.]*(x|y|z|t|time|sec(?:ond)?s?)(?:_([mc]?[ms]|min|sec)|\s*[(\[](.*)[)\]])?")
+_SECONDS = {r"s|secs?|seconds?": 1.0, r"ms|msecs?|milliseconds?": 1e-3, r"mins?|minutes?": 60.0}
+_SEPARATORS = "\t;|,， "
+_TITLE_LINES = 100
+_COMMENT = re.compile(r" *#(?!N/[AD]|NV\b|[A-Z/0]+[!?])")  # A spreadsheet's #REF! is a broken cell.
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}")
 _FORM = "Write a header such as time,x,z and then a waypoint a line; time may be left out."
 
 _Row = tuple[int, list[str]]
@@ -23,7 +27,7 @@ _Row = tuple[int, list[str]]
 
 def read(path: Path, up: str, pace: float) -> tuple[Floats, Floats]:
     """The places, as in a path, and the seconds from the first. Without times they are walked at `pace`."""
-    names, rows = _table(path)
+    names, rows, seconds = _table(path)
     if len(rows) < 2:
         raise DataError(f"{path} has {len(rows)} waypoint{'s' * (not rows)}, and a path needs two. {_FORM}")
     columns = {name: np.array([_value(path, row, index, name) for row in rows]) for index, name in names.items()}
@@ -39,7 +43,7 @@ def read(path: Path, up: str, pace: float) -> tuple[Floats, Floats]:
         times = np.concatenate([[0], np.linalg.norm(np.diff(places, axis=0), axis=1).cumsum()]) / pace
         if not times[-1]:
             raise DataError(f"{path}: all waypoints are in one place. To stand there, add a column named time.")
-    elif len(late := np.flatnonzero(np.diff(times := columns["time"] - columns["time"][0]) <= 0)):
+    elif len(late := np.flatnonzero(np.diff(times := seconds * (columns["time"] - columns["time"][0])) <= 0)):
         raise DataError(
             f"{path}, line {rows[late[0] + 1][0]}: the time is not after the one before. Count seconds from the start."
         )
@@ -51,27 +55,21 @@ def read(path: Path, up: str, pace: float) -> tuple[Floats, Floats]:
     return places, times
 
 
-def _table(path: Path) -> tuple[dict[int, str], list[_Row]]:
-    """The columns by their place, and the rows below the header. Titles above it and comments are passed over."""
+def _table(path: Path) -> tuple[dict[int, str], list[_Row], float]:
+    """The columns by their place, the rows below the header, and the seconds in a unit of its time."""
     text = files.read_text(path, max_bytes=MAX_BYTES, error=DataError)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if re.search(r"[^\s,;|\"\0\x1a]", line)]
-    bare = [re.sub(r'"[^"]*"', "", line.strip()) for _, line in lines if re.match(r"\W*\d", line)]
-    separator = next((each for each in "\t;|,，" if 2 * sum(each in line for line in bare) > len(bare)), " ")
+    separator = _separator(path, lines)
     rows: list[_Row] = []
     names: dict[int, str] = {}
-    partial = 0
+    partial, seconds = 0, 1.0
     for number, line in lines:
-        try:
-            cells = next(csv.reader([line.strip("# ")], delimiter=separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise DataError(f"{path}, line {number}: {error}. {_FORM}") from error
-        cells = [cell.strip() for cell in cells]
-        if not names and (names := _header(cells, path, number)):
+        cells = _cells(path, number, line, separator)
+        if not names and (names := _named(cells)):
+            seconds = _checked_header(path, number, cells, names, rows)
             rows, width = [], len(cells)
-        elif not line.lstrip().startswith("#") and (names or rows or any(_number(cell) is not None for cell in cells)):
+        elif not _COMMENT.match(line) and (names or rows or any(_number(cell) is not None for cell in cells)):
             rows.append((number, cells))
-            if separator == "," and (unclear := next(filter(_THOUSANDS.fullmatch, cells), None)):
-                raise DataError(f"{path}, line {number}: the comma in {unclear} may mark thousands. Write it without.")
         elif not names and any(_NAME.fullmatch(cell.lower()) for cell in cells):
             partial = number
     if not names and partial and rows:
@@ -86,19 +84,60 @@ def _table(path: Path) -> tuple[dict[int, str], list[_Row]]:
     for number, cells in rows:
         if any(cells[width:]):
             raise DataError(f"{path}, line {number}: it has more than {width} values. Check the decimal marks.")
-    return names, rows
+    _refuse_thousands(path, [(n, cells[i]) for n, cells in rows for i in names if i < len(cells)], separator)
+    return names, rows, seconds
 
 
-def _header(cells: list[str], path: Path, line: int) -> dict[int, str]:
+def _separator(path: Path, lines: list[tuple[int, str]]) -> str:
+    """The header's. Without one, that of most lines that begin with a number."""
+    for each in _SEPARATORS:
+        if any(_named(_cells(path, *line, each)) for line in lines[:_TITLE_LINES]):
+            return each
+    bare = [re.sub(r'"[^"]*"', "", line.strip()) for _, line in lines if re.match(r"\W*\d", line)]
+    return next((each for each in _SEPARATORS if 2 * sum(each in line for line in bare) > len(bare)), " ")
+
+
+def _cells(path: Path, number: int, line: str, separator: str) -> list[str]:
+    line = line.strip("# ") if _COMMENT.match(line) else line.strip(" ")  # A header may be written as a comment.
+    line = re.sub(r"(?<=\w) +(?=[(\[])", "", line) if separator == " " else line  # A unit stays with its name.
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error as error:
+        raise DataError(f"{path}, line {number}: {error}. {_FORM}") from error
+
+
+def _named(cells: list[str]) -> dict[int, str]:
+    """Empty, unless these cells are a header."""
     matches = {index: _NAME.fullmatch(cell.lower()) for index, cell in enumerate(cells)}
     names = {index: match[1] if match[1] in "xyz" else "time" for index, match in matches.items() if match}
-    if len(set(names.values()) - {"time"}) < 2:
-        return {}
+    return names if len(set(names.values()) - {"time"}) >= 2 else {}
+
+
+def _checked_header(path: Path, line: int, cells: list[str], names: dict[int, str], above: list[_Row]) -> float:
+    """The seconds in a unit of its time."""
     if len(set(names.values())) < len(names):
         raise DataError(f"{path}, line {line}: a column is named twice. {_FORM}")
+    for number, row in above:
+        if sum(map(bool, row)) > 1 and all(_number(cell) is not None for cell in row if cell):
+            raise DataError(f"{path}, line {number}: a waypoint stands above the header. Move the header to the top.")
     if others := [cell for index, cell in enumerate(cells) if cell and index not in names]:
         warnings.warn(f"{path}: only time, x, y and z are used, not {listing(others)}.", stacklevel=2)
-    return names
+    title = next((cells[index] for index, name in names.items() if name == "time"), "")
+    match = _NAME.fullmatch(title.lower())
+    unit = ((match and (match[2] or match[3])) or "s").strip(" .")
+    for spellings, seconds in _SECONDS.items():
+        if re.fullmatch(spellings, unit):
+            return seconds
+    raise DataError(f"{path}, line {line}: the time is in '{unit[:30]}'. Give it in s, ms or min.")
+
+
+def _refuse_thousands(path: Path, cells: list[tuple[int, str]], separator: str) -> None:
+    """A mark before three digits is in doubt if the table also uses it to separate, or the other one for decimals."""
+    for mark, other, name in ((",", ".", "comma"), (".", ",", "point")):
+        if separator == mark or any(other in cell for _, cell in cells):
+            for line, cell in cells:
+                if mark in cell and _THOUSANDS.fullmatch(cell):
+                    raise DataError(f"{path}, line {line}: the {name} in {cell} may mark thousands. Write it without.")
 
 
 def _value(path: Path, row: _Row, index: int, name: str) -> float:
