@@ -112,7 +112,9 @@ class Coupling(nn.Module):
 
     def forward(self, x: Tensor, told: Tensor) -> tuple[Tensor, Tensor]:
         kept, changed = x[..., : self.kept], x[..., self.kept :]
-        shift, scale = self._affine(self.lstm(torch.cat([kept, told], 2))[0])
+        with torch.autocast("cpu", enabled=False):  # On many processors oneDNN has no LSTM in half precision.
+            hidden = self.lstm(torch.cat([kept, told], 2))[0]
+        shift, scale = self._affine(hidden)
         return torch.cat([kept, (changed + shift) * scale], 2), scale.log().sum(2)
 
     def inverse(self, z: Tensor, told: Tensor, memory: list[tuple[Tensor, ...]]) -> Tensor:
