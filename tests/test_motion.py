@@ -103,7 +103,7 @@ def test_each_joint_follows_its_own_channels_however_the_file_is_saved(saved, tm
     [
         ("Frames: 3", "Frames: 4", "line 21: it ends after 3 of its 4 frames"),
         ("Frames: 3", "Frames: 2", "line 21: it declares 2 frames"),
-        ("Frames: 3", "Frames: 99999999999", "line 17"),
+        ("Frames: 3", "Frames: 99999999999", "line 17: .* the limit for this skeleton is 11,184,810"),
         ("90.00 5.00", "90.00", "line 20: the frame has 8 values"),
         ("5.00", "nan", "line 20: 'nan'"),
         (".0333333", "0", "line 18: its frame time is 0"),
@@ -185,6 +185,27 @@ def test_features_know_nothing_of_place_direction_or_unit(walk):
     np.testing.assert_allclose(elsewhere.control, control, atol=1e-6)
 
 
+def test_decode_takes_a_models_tensors(walk):
+    features = motion.Features([clip := walk[::24]])
+    poses, control, rate, start = features.encode(clip)
+    made = torch.tensor(poses, requires_grad=True).bfloat16()
+    assert gap(clip, features.decode(made, torch.tensor(control), rate, torch.tensor(start))) < 0.02
+    with pytest.raises(ds.DataError, match="and a heading"):
+        features.decode(poses, control, rate, (0, 0))
+
+
+def test_another_rest_pose_is_another_skeleton_and_another_person_is_not(shared, walk):
+    own, features = walk.skeleton, motion.Features([walk[::24]])
+    offsets = np.array(own.offsets)
+    for name in ("LeftForeArm", "LeftHand", "LeftFingerBase"):  # An A-pose.
+        offsets[own.names.index(name)] = offsets[own.names.index(name), 0] * np.array([1, -1, 0]) / 2**0.5
+    lowered = motion.Animation(motion.Skeleton(own.names, own.parents, offsets, own.channels), walk.values, 120)
+    with pytest.raises(ds.DataError, match="another rest pose, in which 'LeftHand' lies"):
+        features.encode(lowered)
+    other = motion.load(shared / "motion/exporters/cmu_12_01_motionbuilder.bvh")[1::24]
+    assert features.encode(other).poses.shape == (22, 96)
+
+
 def test_sampling_is_as_in_moglow():
     told = []
 
@@ -223,12 +244,21 @@ def test_sampling_has_a_temperature_and_a_seed():
         '"t"\t"x"\t"y"\t"z"\n0\t0\t9\t0\n# on\n2\t1.5\t9\t-3',
         "# t x y\n0  0  0\n2 1.5  -3\n",
         't, x, z,\n0, 0, 0,\n2,"1,5", -3,\n',
+        "Time (ms) X (cm) Z (cm)\n0 0 0\n2000 1.5 -3",
+        "time_ms,x_m,z_m\n0,0,0\n2000,1.5,-3",
     ],
 )
 def test_waypoints_as_people_write_them(text, tmp_path):
     (tmp_path / "w.csv").write_bytes(text.encode("utf-8-sig"))
     places, times = waypoints.read(tmp_path / "w.csv", "y", 1)
     assert (places.tolist(), times.tolist()) == ([[0, 0], [1.5, -3]], [0, 2])
+
+
+def test_waypoints_may_have_names(tmp_path):
+    (tmp_path / "w.csv").write_text("name;x;z;time [min]\nstart;0;0;0\nthe door;1,5;-3;0,5")
+    with pytest.warns(UserWarning, match="not name"):
+        places, times = waypoints.read(tmp_path / "w.csv", "y", 1)
+    assert (places.tolist(), times.tolist()) == ([[0, 0], [1.5, -3]], [0, 30])
 
 
 @pytest.mark.parametrize(
@@ -242,6 +272,10 @@ def test_waypoints_as_people_write_them(text, tmp_path):
         ("time,x\n0,0\n4,1", "line 1: the header does not name two"),
         ('x,z\n0,0\n"1,080",5', "line 3: the comma in 1,080"),
         ("x,z\n0,0\n1,1\nthe end", "line 4: x is 'the end'"),
+        ("x;z\n0;0\n1.080;2,5", "line 3: the point in 1.080"),
+        ("x,z\n0,0\n#REF!,4\n1,1", "line 3: x is '#REF!'"),
+        ("t (frames),x,z\n0,0,0\n60,1,1", "line 1: the time is in 'frames'"),
+        ("0,0\nx,z\n2,2\n1,1", "line 1: a waypoint stands above"),
         ("0,0\n0,0", "one place"),
         ("0,0\n0,1e9", "the limit is 3,600"),
     ],
@@ -283,6 +317,7 @@ def test_check_finds_what_is_wrong_with_motion(shared, walk, folder, tmp_path, c
     variant("units", 5, size=2.54)
     variant("t-pose", 6, edit=lambda values: values[0, 3:].fill(0))
     variant("jump", 7, edit=lambda values: values[50:, 0].fill(99))
+    variant("in-place", 9, edit=lambda values: values[:, :3:2].fill(0))
     variant("too-short", 8, frames=9)
     (folder / "truncated.BVH").write_bytes((folder / "good1.bvh").read_bytes()[:-900])
     (folder / "skeleton.bvh").write_text(
@@ -292,7 +327,7 @@ def test_check_finds_what_is_wrong_with_motion(shared, walk, folder, tmp_path, c
     found = {
         (each["kind"], each["path"].rpartition(folder.name)[2][1:-4]): each for each in json.loads(text)["problems"]
     }
-    kinds = ("frame-rate", "frame-time", "units", "t-pose", "jump", "too-short", "truncated", "skeleton")
+    kinds = ("frame-rate", "frame-time", "units", "t-pose", "jump", "in-place", "too-short", "truncated", "skeleton")
     assert status == 1 and found.keys() == {
         ("duplicate", "good0"),
         ("duplicate", "skeleton"),
@@ -301,7 +336,7 @@ def test_check_finds_what_is_wrong_with_motion(shared, walk, folder, tmp_path, c
     }
     assert "frame 51" in found["jump", "jump"]["message"] and "inches" in found["units", "units"]["message"]
     assert found["truncated", "truncated"]["line"] > 200
-    assert (tmp_path / "check.html").read_text("utf-8").count("Frames and path of") == 8
+    assert (tmp_path / "check.html").read_text("utf-8").count("Frames and path of") == 9
     assert "too-short 1 clip" in cli("check", folder, "--recipe", "motion")[1]
     assert cli("check", shared / "motion/cmu16/16_35.bvh")[0] == 0
 

@@ -165,9 +165,17 @@ def test_generate_follows_any_skeletons_path(shared, trained, tmp_path, cli):
 
 
 def test_generate_tells_of_a_path_that_the_model_cannot_walk(trained, tmp_path, cli):
-    for text, message in (("x,z\n0,0\n0,5", "unit of the model's skeleton"), ("t,x,z\n0,0,0\n1,0,900", "speed is 900")):
+    for text, message in (
+        ("x,z\n0,0\n0,5", "unit of the model's skeleton"),
+        ("t,x,z\n0,0,0\n20,0,200", "200 long and takes 20 s"),
+        ("t,x,z\n0,0,0\n1,0,900", "speed is 900"),
+        ("t,x,z\n0,0,0\n0.01,0,0", "gives no path"),
+    ):
         (tmp_path / "way.csv").write_text(text)
         assert message in cli("generate", trained, tmp_path / "way.csv", "--out", tmp_path)[2]
+    slow = motion.load(trained / "corpus/walk_01.bvh")[:3]
+    motion.save(tmp_path / "ms.bvh", motion.Animation(slow.skeleton, slow.values, 1 / 33))
+    assert "its frame time is 33 s" in cli("generate", trained, tmp_path / "ms.bvh", "--out", tmp_path / "a.bvh")[2]
     with pytest.raises(ds.DataError, match="diverged"):
         ds.recipes.load(trained).walk(np.zeros((5, 3)), temperature=1e9)
 
@@ -180,16 +188,20 @@ def test_init_keeps_the_scaler_that_its_weights_know(trained, folder, cli):
         == 0
     )
     old, new = ds.load(trained), ds.load(folder)
-    assert new["conventions"] == old["conventions"]
+    assert all(new["conventions"][name] == old["conventions"][name] for name in ("features", "scaler"))
+    assert new["conventions"]["limits"][1][0] < old["conventions"]["limits"][1][0]  # Those of the one clip.
     assert max((new["flow"][name].float() - value.float()).abs().max() for name, value in old["ema"].items()) < 1e-3
 
 
-def test_a_skeleton_without_feet_trains_and_says_what_it_lacks(few, folder, tmp_path, cli):
+def test_another_skeleton_without_feet_trains_from_a_model_and_says_what_it_lacks(trained, few, folder, tmp_path, cli):
     (tmp_path / "data").mkdir()
     for path in few.iterdir():
         (tmp_path / "data" / path.name).write_text(path.read_text().replace("Foot", "Tip").replace("Toe", "Nail"))
-    status, _, errors = cli(*TINY, "--data", tmp_path / "data", "--out", folder, "steps=1")
-    assert status == 0 and "No joints are named as feet" in errors
+    status, _, errors = cli(*TINY, "--data", tmp_path / "data", "--init", trained, "--out", folder, "steps=1")
+    assert status == 0 and "No joints are named as feet" in errors and "only a rough start" in errors
+    old, new = ds.load(trained)["ema"], ds.load(folder)["flow"]
+    assert (new["blocks.0.mixing.upper"] - old["blocks.0.mixing.upper"]).abs().max() < 1e-3
+    assert (new["linear.weight"] - old["linear.weight"]).abs().max() > 0.1  # It is fitted to the new scaler.
     assert {name for name in ds.history(folder) if name.startswith("loss/")} == {"loss/nll", "loss/stray"}
 
 

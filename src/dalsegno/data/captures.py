@@ -24,6 +24,7 @@ from dalsegno.errors import DataError, listing
 if TYPE_CHECKING:
     from dalsegno.motion import Animation, Skeleton
 
+SET_FRAME_TIME = "Set 'Frame Time:' to the seconds between frames"
 _SUFFIX = ".bvh"
 _RATES = (5, 1000)
 _SHORT_SECONDS = 0.5
@@ -47,6 +48,7 @@ class Take(NamedTuple):
     t_pose: bool
     jumps: list[int]
     speed: float
+    in_place: bool
     digest: str
 
     @property
@@ -94,6 +96,13 @@ def load(clip: Clip) -> "Animation":
     whole = bvh.load(clip.path)
     first = max(round(clip.start * whole.frame_rate), int(glitches.has_t_pose(whole)))
     return whole[first : None if clip.end is None else max(round(clip.end * whole.frame_rate), first + 1)]
+
+
+def implausible_rate(frame_rate: float) -> str | None:
+    """Why no capture has this rate, if so."""
+    if _RATES[0] <= frame_rate <= _RATES[1]:
+        return None
+    return f"its frame time is {1 / frame_rate:g} s, which is {frame_rate:g} frames a second"
 
 
 def of(clips: Sequence[Clip]) -> list[Take | Problem]:
@@ -150,14 +159,15 @@ def _measured(clip: Clip) -> Take | Problem:
     except DataError as error:
         cause, _, remedy = str(error).removeprefix(str(clip.path)).partition(". ")
         return Problem.of(clip, "unreadable", "error", cause[2:] if cause[0] == ":" else f"it{cause}", remedy[:-1])
-    if len(whole) > 1 and not _RATES[0] <= whole.frame_rate <= _RATES[1]:
-        cause = f"its frame time is {1 / whole.frame_rate:g} s, which is {whole.frame_rate:g} frames a second"
-        return Problem.of(clip, "frame-time", "error", cause, "Set 'Frame Time:' to the seconds between frames")
+    if len(whole) > 1 and (why := implausible_rate(whole.frame_rate)):
+        return Problem.of(clip, "frame-time", "error", why, SET_FRAME_TIME)
     t_pose = glitches.has_t_pose(whole)
     jumps, speed = glitches.survey(whole[int(t_pose) :])
     digest = xxhash.xxh3_128_hexdigest((np.round(whole.values, 3) + 0.0).tobytes())
     frames = [frame + 1 + t_pose for frame in jumps]
-    return Take(whole.skeleton, whole.frame_rate, len(whole), animation.up_axis(whole), t_pose, frames, speed, digest)
+    up = animation.up_axis(whole)
+    in_place = glitches.is_in_place(whole[int(t_pose) :], up)
+    return Take(whole.skeleton, whole.frame_rate, len(whole), up, t_pose, frames, speed, in_place, digest)
 
 
 def _of_one(take: Take, needs: Needs | None) -> Iterator[tuple[str, str, str]]:
@@ -166,6 +176,9 @@ def _of_one(take: Take, needs: Needs | None) -> Iterator[tuple[str, str, str]]:
     if take.jumps:
         cause = f"a joint jumps at frame{'s' * (len(take.jumps) > 1)} {listing(take.jumps, limit=5)}"
         yield "jump", cause, "Repair those frames, or cut the clip there"
+    if take.in_place:
+        cause = "it steps on the spot with sliding feet, and would teach a model to do so when told to stand"
+        yield "in-place", cause, "Export it with root motion, or remove it"
     if take.speed > _FASTEST:
         cause = f"at {take.frame_rate:.5g} fps it travels {take.speed:.3g} times its height a second"
         yield "frame-time", cause, "Check 'Frame Time:', and that positions and offsets have one unit"

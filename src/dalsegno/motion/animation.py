@@ -4,6 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -31,7 +32,7 @@ class Animation:
     frame_rate: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "values", np.asarray(self.values, np.float64))
+        object.__setattr__(self, "values", as_floats(self.values))
         object.__setattr__(self, "frame_rate", checked_rate(self.frame_rate))
         width = sum(map(len, self.skeleton.channels))
         if self.values.ndim != 2 or self.values.shape[1] != width or not len(self.values):
@@ -101,6 +102,11 @@ class Animation:
             over = Rotation.from_rotvec(np.pi * np.eye(3)[(across + 1) % 3])
             joints[0] = over * joints[0][0], over.apply(joints[0][1])
         return assembled(skeleton, joints, self.frame_rate)
+
+
+def as_floats(values: Any) -> Floats:
+    """Numbers that a user gave. A tensor may be on any device, in any precision, and have a gradient."""
+    return np.asarray(values.detach().cpu().double().numpy() if hasattr(values, "detach") else values, np.float64)
 
 
 def checked_rate(frame_rate: float) -> float:

@@ -11,12 +11,13 @@ import numpy as np
 
 from dalsegno import files
 from dalsegno.errors import DataError
-from dalsegno.motion.animation import MAX_VALUES, Animation
+from dalsegno.motion.animation import Animation
 from dalsegno.motion.skeleton import CHANNELS, Floats, Skeleton
 
 SUFFIX = ".bvh"
 MAX_BYTES = 2**29
 MAX_JOINTS = 4096
+MAX_PLACES = 2**25  # Frames times joints. A joint without channels costs memory, and no bytes in the file.
 _LARGEST = 1e12
 _SCALES = ("Xscale", "Yscale", "Zscale")
 _KNOWN = {name.lower(): name for name in (*CHANNELS, *_SCALES)}
@@ -65,8 +66,11 @@ def parse(text: str, path: Path) -> Animation:
     skeleton, kept = header.skeleton()
     header.expect("MOTION", "Frames", ":")
     frames = header.number("the number of frames")
-    if frames < 1 or frames != int(frames) or frames * len(skeleton.names) > MAX_VALUES:
+    if frames < 1 or frames != int(frames):
         raise header.fault(f"it declares {frames:g} frames", kind="empty" if frames == 0 else "unreadable")
+    if frames > (most := MAX_PLACES // len(skeleton.names)):
+        cause = f"it declares {frames:,.0f} frames, and the limit for this skeleton is {most:,}"
+        raise header.fault(cause, "Cut it into parts, or correct the number after 'Frames:'")
     header.expect("Frame", "Time", ":")
     written = header.next
     if (seconds := header.number("the frame time")) < 1 / _LARGEST:

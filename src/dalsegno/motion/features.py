@@ -12,11 +12,21 @@ from scipy.spatial.transform import Rotation
 
 from dalsegno.errors import CheckpointError, DataError
 from dalsegno.motion import paths
-from dalsegno.motion.animation import Animation, assembled, checked_rate, placed, transforms, up_axis, uprighting
+from dalsegno.motion.animation import (
+    Animation,
+    as_floats,
+    assembled,
+    checked_rate,
+    placed,
+    transforms,
+    up_axis,
+    uprighting,
+)
 from dalsegno.motion.skeleton import Floats, Skeleton, hips
 
 VERSION = 1
 _SHORTEST_REACH = 0.05
+_OTHER_REST = 0.15  # Of the height. Captured people differ by less, and the hands of a T-pose and an A-pose by more.
 
 
 class Encoded(NamedTuple):
@@ -84,7 +94,7 @@ class Features:
         self, poses: ArrayLike, control: ArrayLike, frame_rate: float, start: ArrayLike = (0, 0, 0)
     ) -> Animation:
         """The inverse of `encode`."""
-        poses, control = np.asarray(poses).astype(np.float64), np.asarray(control).astype(np.float64)
+        poses, control = as_floats(poses), as_floats(control)
         width = 3 * (len(self._turning) + len(self._moving))
         if poses.shape[1:] != (width,) or control.shape != (len(poses), 3) or not len(poses):
             given = f"{list(poses.shape)} and {list(control.shape)}"
@@ -98,7 +108,9 @@ class Features:
             turns[joint] = mean * Rotation.from_rotvec(next(parts))
         for joint in self._moving:
             shifts[joint] = next(parts)
-        path = paths.followed(control, checked_rate(frame_rate), np.asarray(start, np.float64))
+        if (start := as_floats(start)).shape != (3,) or not np.isfinite(start).all():
+            raise DataError(f"start is two coordinates on the ground and a heading, not {start.tolist()}.")
+        path = paths.followed(control, checked_rate(frame_rate), start)
         back, facing = Rotation.from_matrix(uprighting(self.up).T), _facing(path)
         turns[self._hips] = back * facing * turns[self._hips]
         above = np.sum(self.skeleton.offsets[: self._hips], 0)
@@ -143,7 +155,10 @@ class Features:
 
 
 def how_differs(one: Skeleton, other: Skeleton) -> str | None:
-    """How one's joints differ from the other's, in words. Sizes, channels and prefixes such as `rig:` do not count."""
+    """How one's joints differ from the other's, in words. Sizes, channels and prefixes such as `rig:` do not count.
+
+    The rest pose does: rotations are relative to it, so on another one they give other poses.
+    """
     names, others = ([name.rpartition(":")[2].lower() for name in each.names] for each in (one, other))
     if len(names) != len(others):
         return f"it has {len(names)} joints and ends, not {len(others)}"
@@ -152,6 +167,15 @@ def how_differs(one: Skeleton, other: Skeleton) -> str | None:
             return f"it has '{name}' in the place of '{other.names[joint]}'"
         if one.parents[joint] != other.parents[joint]:
             return f"its '{name}' is attached to '{one.names[one.parents[joint]]}'"
+    offsets, theirs = np.array(one.offsets), np.array(other.offsets)
+    lengths = np.linalg.norm(offsets, axis=1, keepdims=True)
+    turned = offsets / lengths.clip(1e-30) * np.linalg.norm(theirs, axis=1, keepdims=True)
+    gaps = np.where(lengths > 0, turned - theirs, 0)
+    gaps[: (hips(other) or 0) + 1] = 0
+    for joint, parent in enumerate(other.parents[1:], 1):
+        gaps[joint] += gaps[parent]
+    if len(far := np.flatnonzero(np.linalg.norm(gaps, axis=1) > _OTHER_REST * other.height)):
+        return f"it has another rest pose, in which '{one.names[far[0]]}' lies elsewhere"
     return None
 
 

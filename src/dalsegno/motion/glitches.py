@@ -1,14 +1,17 @@
-"""Frames that do not belong in a capture: a calibration pose at its start, and jumps."""
+"""What does not belong in a capture: a calibration pose at its start, and jumps; and missing travel."""
 
 import numpy as np
 from scipy import ndimage
 
-from dalsegno.motion.animation import Animation, placed
+from dalsegno.motion.animation import Animation, placed, uprighting
+from dalsegno.motion.gait import Gait
 from dalsegno.motion.skeleton import Floats, hips
 
 _LEAST = 0.1  # Of the height. No smaller move counts, however still the frames around it are.
 _TIMES = 5
 _NEIGHBOURS = 9
+_WATCHED_SECONDS, _WATCHED_RATE = 10, 20
+_SPOT, _TREADMILL = 0.15, 0.25  # Heights, and heights a second.
 
 
 def has_t_pose(animation: Animation) -> bool:
@@ -25,6 +28,16 @@ def survey(animation: Animation) -> tuple[list[int], float]:
     usual = ndimage.median_filter(moves, _NEIGHBOURS, mode="mirror")
     jumps = np.flatnonzero(moves > np.maximum(_LEAST, _TIMES * usual)) + 1
     return jumps.tolist(), float(np.median(travel)) * animation.frame_rate
+
+
+def is_in_place(animation: Animation, up: str) -> bool:
+    """Whether it begins as on a treadmill: the hips stay over one spot, and no foot stands still."""
+    rate = animation.frame_rate
+    part = animation[: int(_WATCHED_SECONDS * rate) + 1 : max(int(rate / _WATCHED_RATE), 1)]
+    ground = (part.positions()[:, hips(part.skeleton) or 0] @ uprighting(up).T)[:, ::2]
+    if np.ptp(ground, axis=0).max() > _SPOT * part.skeleton.height:
+        return False
+    return (Gait(part, up).slide() or 0) > _TREADMILL
 
 
 def _moves(animation: Animation) -> tuple[Floats, Floats]:

@@ -78,25 +78,36 @@ def fitted(features: Features, encoded: Sequence[Encoded], shape: Model) -> dict
             f"Use model.components={poses.shape[1]}, without --init."
         )
     variances, axes = np.linalg.eigh(np.cov((poses * features._reaches()).T))
-    least = _LEAST_CONTROL * np.array([features.skeleton.height, features.skeleton.height, 1])
     scaler = {
         "mean": poses.mean(0),
         "axes": axes.T[::-1][: shape.components],
         "spreads": np.sqrt(variances[::-1][: shape.components].clip(FINEST**2)),
         "control_mean": control.mean(0),
-        "control_spreads": np.maximum(control.std(0), least),
+        "control_spreads": np.maximum(control.std(0), _least_control(features)),
     }
-    moving = control[control[:, 0] > least[0], 0]
-    pace = float(np.median(moving) if len(moving) else least[0])
-    misses = [np.abs((each.control[: -shape.context] - [pace, 0, 0]) / least).sum(1) for each in encoded]
-    chosen = min(range(len(encoded)), key=lambda index: misses[index].min(initial=np.inf))
-    frames = misses[chosen].argmin() + np.arange(shape.context)
     return {
         "version": VERSION,
         "features": features.state_dict(),
         "frame_rate": encoded[0].frame_rate,
         "scaler": {name: values.tolist() for name, values in scaler.items()},
+        **habits(features, encoded, shape.context),
+    }
+
+
+def habits(features: Features, encoded: Sequence[Encoded], context: int) -> dict[str, Any]:
+    """The conventions that describe the data, and on which no weight depends."""
+    control, least = np.concatenate([each.control for each in encoded]), _least_control(features)
+    moving = control[control[:, 0] > least[0], 0]
+    pace = float(np.median(moving) if len(moving) else least[0])
+    misses = [np.abs((each.control[:-context] - [pace, 0, 0]) / least).sum(1) for each in encoded]
+    chosen = min(range(len(encoded)), key=lambda index: misses[index].min(initial=np.inf))
+    frames = misses[chosen].argmin() + np.arange(context)
+    return {
         "pace": pace,
         "limits": [(control.min(0) - least).tolist(), (control.max(0) + least).tolist()],
         "opening": {name: getattr(encoded[chosen], name)[frames].tolist() for name in ("poses", "control")},
     }
+
+
+def _least_control(features: Features) -> Floats:
+    return np.array([_LEAST_CONTROL * features.skeleton.height] * 2 + [_LEAST_CONTROL])

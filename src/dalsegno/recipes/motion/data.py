@@ -36,7 +36,7 @@ def audit(config: MotionConfig, clips: Sequence[Clip]) -> Iterator[Problem]:
 
 
 def survey(config: MotionConfig, setup: Setup) -> dict[str, Any]:
-    """The skeleton and the scaler. A model from `--init` keeps its own, for its weights mean nothing without them."""
+    """The skeleton and the scaler. A model from `--init` keeps these two, for its weights mean nothing without them."""
     for problem in audit(config, setup.held_out):
         raise DataError(f"{problem.path} is the only clip, and its last tenth is too short to hold out. Add others.")
     animations = []
@@ -45,14 +45,21 @@ def survey(config: MotionConfig, setup: Setup) -> dict[str, Any]:
             whole = captures.load(clip)
             part = whole[: math.ceil(_SURVEYED_SECONDS * whole.frame_rate)].resampled(config.frame_rate)
             animations += _with_mirror(part, config)
+    features = Features(animations)
     if config.init and (found := opening.opened(Path(config.init), wanted="motion")).conventions:
         theirs = body.Body(found.conventions)
         shape = len(theirs.spreads), len(theirs.opening[0]), theirs.frame_rate
         is_alike = shape == (config.model.components, config.model.context, config.frame_rate)
-        if is_alike and not how_differs(animations[0].skeleton, theirs.features.skeleton):
-            return dict(found.conventions)
-        setup.tell("The skeleton or the shape differs from that of --init, so its weights are only a rough start.")
-    features = Features(animations)
+        if (
+            is_alike
+            and features.up == theirs.features.up
+            and not how_differs(features.skeleton, theirs.features.skeleton)
+        ):
+            encodings = [theirs.features.encode(each) for each in animations]
+            return {**found.conventions, **body.habits(theirs.features, encodings, config.model.context)}
+        setup.tell(
+            "The skeleton, the up axis or the shape differs from that of --init, so its weights are only a rough start."
+        )
     return body.fitted(features, [features.encode(each) for each in animations], config.model)
 
 

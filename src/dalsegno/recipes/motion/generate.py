@@ -14,7 +14,7 @@ from dalsegno.data import captures
 from dalsegno.data.clips import Clip
 from dalsegno.errors import CheckpointError, DataError
 from dalsegno.motion import bvh, paths, waypoints
-from dalsegno.motion.animation import up_axis
+from dalsegno.motion.animation import as_floats, up_axis
 from dalsegno.motion.features import bone_length, how_differs
 from dalsegno.motion.skeleton import Floats
 from dalsegno.recipes import outputs
@@ -25,6 +25,7 @@ from dalsegno.recipes.motion.flow import Flow
 from dalsegno.run.warm import warm_start
 
 _SPEEDS = ("forward speed", "sideways speed", "turning speed")
+_CRAWL = 0.2  # Of the usual pace.
 
 
 class Walker:
@@ -52,7 +53,7 @@ class Walker:
         self, control: ArrayLike, start: ArrayLike = (0, 0, 0), *, temperature: float = model.TEMPERATURE, seed: int = 0
     ) -> motion.Animation:
         """A frame for each row of `control`. That and `start` are as in `motion.Features.decode`."""
-        control = np.asarray(control).astype(np.float64)
+        control = as_floats(control)
         if control.shape[1:] != (3,) or not len(control) or not np.isfinite(control).all():
             raise DataError(f"walk takes finite control of shape [frames, 3], not {list(control.shape)}.")
         poses = model.walked(self._flow, self._body, control, temperature, seed)
@@ -61,7 +62,7 @@ class Walker:
                 f"The model diverged after {lost[0].item() / self.frame_rate:.1f} s. "
                 "Lower the temperature, ease the path, or train it longer."
             )
-        return self._body.animation(poses, control, np.asarray(start, np.float64))
+        return self._body.animation(poses, control, as_floats(start))
 
     def generate(self, source: str, out: Path, *, temperature: float = model.TEMPERATURE, seed: int = 0) -> list[Path]:
         """Walk along a BVH file's path, through a table of waypoints, or do so for each file in a folder."""
@@ -70,6 +71,11 @@ class Walker:
             if target.suffix.lower() != bvh.SUFFIX:
                 raise DataError(f"A motion model writes BVH, so --out must end in {bvh.SUFFIX}, unlike {target}.")
             route = self._path_of(path) if path.suffix.lower() == bvh.SUFFIX else self._path_through(path)
+            if len(route) < 2:
+                raise DataError(
+                    f"{path} gives no path: it is over within one frame at {self.frame_rate:g} fps. "
+                    "Check that its times are in seconds."
+                )
             control = paths.control_of(route, self.frame_rate)
             self._warn_if_unknown(control, path)
             bvh.save(target, self.walk(control, route[0], temperature=temperature, seed=seed))
@@ -85,6 +91,8 @@ class Walker:
     def _path_of(self, file: Path) -> Floats:
         """Scaled to this body's size, so that the file's unit and skeleton do not matter."""
         animation = captures.load(Clip(path=file))
+        if len(animation) > 1 and (cause := captures.implausible_rate(animation.frame_rate)):
+            raise DataError(f"{file}: {cause}. {captures.SET_FRAME_TIME}.")
         if len(animation) / animation.frame_rate > waypoints.MAX_SECONDS:
             raise DataError(f"{file} lasts over {waypoints.MAX_SECONDS:,} s. Check its 'Frame Time:', or cut it.")
         own, other = self.skeleton, animation.skeleton
@@ -93,10 +101,13 @@ class Walker:
 
     def _path_through(self, file: Path) -> Floats:
         places, times = waypoints.read(file, self._body.features.up, self.pace)
-        if 0 < (length := np.linalg.norm(np.diff(places, axis=0), axis=1).sum()) < self.skeleton.height:
+        legs = np.linalg.norm(np.diff(places, axis=0), axis=1)
+        is_crawl = (legs <= _CRAWL * self.pace * np.diff(times)).all()
+        if (length := legs.sum()) and (length < self.skeleton.height or is_crawl):
             warnings.warn(
-                f"{file}: the path is {length:.3g} long, and the body {self.skeleton.height:.3g} tall. "
-                "Waypoints are in the unit of the model's skeleton.",
+                f"{file}: the path is {length:.3g} long and takes {times[-1]:.3g} s, but the body is "
+                f"{self.skeleton.height:.3g} tall and usually goes {self.pace:.3g} a second. "
+                "Waypoints are in the unit of the model's skeleton, and times in seconds.",
                 stacklevel=2,
             )
         return paths.through(places, times, self.frame_rate)

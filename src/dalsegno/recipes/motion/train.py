@@ -42,6 +42,7 @@ class MotionTrainer(Trainer):
 
     def __init__(self, config: MotionConfig, setup: Setup) -> None:
         self.config, self.updates, self.body = config, setup.updates, Body(setup.conventions)
+        self._scaler = setup.conventions["scaler"]
         self.dataset = data.Windows(config, setup, self.body)
         self.held_out = [data.encoded(clip, self.body) for clip in excerpts.spread(setup.held_out)]
         self.flow = Flow(config.model, torch.from_numpy(self.body.spreads), config.pose_dropout).to(
@@ -70,7 +71,11 @@ class MotionTrainer(Trainer):
         return self.dataset.clip(index)
 
     def start_from(self, init: Init) -> None:
-        init.load("flow", self.flow, init.weights)
+        weights = dict(init.weights)
+        if self.flow.linear and init.conventions.get("scaler") != self._scaler:
+            # Training never changes this layer, so one that was fitted to other numbers would stay wrong for good.
+            weights |= self.flow.linear.state_dict(prefix="linear.")
+        init.load("flow", self.flow, weights)
         if not init.conventions:
             init.tell("MoGlow's files hold no skeleton and no scaler, so the weights must adapt to those of this data.")
 
