@@ -44,6 +44,13 @@ def test_a_note_is_found_at_any_rate_level_and_brightness(hertz, framing, gain, 
     assert found.voiced[inner].all() and cents(found.hertz[inner], hertz).max() < 10
 
 
+def test_short_notes_keep_their_octave():
+    notes = 440 * 2 ** (np.arange(-24, 20) / 12)
+    wave = torch.cat([torch.cat([torch.zeros(1600), tone(np.full(2400, hertz), 16000)]) for hertz in notes])
+    hertz, voiced = (values[17::25] for values in audio.pitch(wave, 16000, 160))
+    assert voiced.all() and cents(hertz, notes).max() < 10
+
+
 def test_vibrato_without_a_fundamental_is_followed_in_time():
     hertz = 200 * 2 ** (np.sin(2 * np.pi * 5 * np.arange(16000) / 16000) / 12)
     found = audio.pitch(tone(hertz, 16000, (2, 3, 4, 5)), 16000, 160)
@@ -58,6 +65,21 @@ def test_noise_and_silence_are_unvoiced_and_the_pitch_glides_over_them():
     assert (hertz[55:145].diff() > 0).all() and hertz.min() > 100 and hertz.max() < 240
     for wave in (noise, torch.zeros(8000), torch.ones(1)):
         assert not any(part.any() for part in audio.pitch(wave, 16000, 160))
+
+
+@pytest.mark.parametrize("ringing", [False, True])
+def test_a_loud_knock_does_not_silence_a_quiet_note(ringing):
+    noise = torch.randn(1600, generator=torch.Generator().manual_seed(0))
+    knock = (tone(np.full(1600, 90.0), 16000) if ringing else noise / 3) * (-torch.arange(1600) / 160).exp()
+    hertz, voiced = audio.pitch(
+        torch.cat([knock, torch.zeros(1600), tone(np.full(8000, 220.0), 16000) / 500]), 16000, 160
+    )
+    assert voiced[25:65].all() and cents(hertz[25:65], 220).max() < 10
+
+
+def test_faint_hum_beside_a_whisper_is_unvoiced():
+    noise = 0.1 * torch.randn(8000, generator=torch.Generator().manual_seed(0))
+    assert not audio.pitch(torch.cat([noise, tone(np.full(8000, 100.0), 16000) / 5000]), 16000, 160).voiced.any()
 
 
 @pytest.mark.parametrize("rate", [16000, 48000])

@@ -1,5 +1,7 @@
 """Loudness frame by frame."""
 
+import math
+
 import numpy as np
 import scipy.fft
 import torch
@@ -10,6 +12,8 @@ from dalsegno.audio import framing
 
 SILENCE = -100.0
 _WINDOW_SECONDS = 0.04
+_NOTE_SECONDS, _WHISPER_SECONDS = 0.06, 0.15  # What each lasts at least.
+_HEADROOM = 9  # Decibels by which an attack or a consonant may pass the level that is held.
 # The K-weighting of ITU-R BS.1770 at 48 kHz: a shelf and a high-pass, each as numerator and denominator.
 _STAGES = (
     ((1.53512485958697, -2.69169618940638, 1.19839281085285), (1, -1.69065929318241, 0.73248077421585)),
@@ -36,6 +40,17 @@ def loudness(wave: Tensor, sample_rate: int, hop_length: int) -> Tensor:
     ]
     levels = 10 * np.log10(np.concatenate(powers) + 1e-30) - 0.691
     return torch.from_numpy(levels.clip(min=SILENCE)).float().to(wave.device)
+
+
+def ceiling(decibels: NDArray[np.floating], periodic: NDArray[np.bool_], frames_a_second: float) -> float:
+    """The highest level that belongs to the voice, which a knock or a click, soon over, may far exceed."""
+
+    def held(values: NDArray[np.floating], seconds: float) -> float:
+        count = min(math.ceil(seconds * frames_a_second), len(values))
+        return float(np.lib.stride_tricks.sliding_window_view(values, count).min(1).max())
+
+    highest, note = float(decibels.max()), held(np.where(periodic, decibels, -np.inf), _NOTE_SECONDS)
+    return highest if note == -math.inf else min(highest, max(note, held(decibels, _WHISPER_SECONDS)) + _HEADROOM)
 
 
 def _k_weights(hertz: NDArray[np.floating]) -> NDArray[np.float64]:

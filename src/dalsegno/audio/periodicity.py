@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dalsegno.audio import framing
 from dalsegno.audio.decoding import resample
+from dalsegno.audio.levels import ceiling
 from dalsegno.errors import ConfigError
 
 Array = NDArray[np.float32]
@@ -52,7 +53,8 @@ def pitch(wave: Tensor, sample_rate: int, hop_length: int, *, f_min: float = 60,
     blocks = [_candidates(frames, window, f_min, f_max) for frames in framing.blocks(samples, centres, len(window))]
     octaves, strengths, levels = (np.concatenate(part) for part in zip(*blocks, strict=True))
 
-    unvoiced = _VOICED + np.maximum(0, 2 - levels / max(levels.max(), 1e-6) * (1 + _VOICED) / _SILENT)
+    loudest = ceiling(20 * np.log10(levels.clip(min=1e-6)), strengths.max(1) > _VOICED, sample_rate / hop_length)
+    unvoiced = _VOICED + np.maximum(0, 2 - levels / 10 ** (loudest / 20) * (1 + _VOICED) / _SILENT)
     path = _best_path(octaves, np.column_stack([strengths, unvoiced]), 0.01 * sample_rate / hop_length)
     voiced = path < _CANDIDATES
     hertz = np.zeros(len(path))
@@ -75,7 +77,12 @@ def _candidates(frames: Array, window: Array, f_min: float, f_max: float) -> tup
     octaves = np.log2(rate / lags)
     # A formant rings for a few of its periods, in a consonant or a creak. A high note correlates later too.
     later = np.rint(lags * np.maximum(min(_RINGING * rate, last) // lags, 1)).astype(np.int64)
-    height = np.minimum(height, np.take_along_axis(correlation, later, 1) + 0.15)
+    lasting = np.take_along_axis(correlation, later, 1) + 0.15
+    # A note that starts or ends looks like ringing too, and the multiples of its period must not gain by that.
+    leader = np.where(is_peak, height + _PER_OCTAVE * octaves, -np.inf).argmax(1)[:, None]
+    periods = lags / np.take_along_axis(lags, leader, 1)
+    follows = (periods > 1.5) & (np.abs(periods - np.rint(periods)) < 0.1)
+    height = np.minimum(height, np.where(follows, np.take_along_axis(lasting, leader, 1), lasting))
     # A correlation above 1 comes from a change of level within the window, and is no better for it.
     strengths = np.minimum(height, 1 / np.maximum(height, 1e-9)) - _PER_OCTAVE * (math.log2(f_max) - octaves)
     strengths = np.pad(np.where(is_peak, strengths, -np.inf), ((0, 0), (0, _CANDIDATES)), constant_values=-np.inf)
