@@ -4,14 +4,13 @@ import contextlib
 import io
 import json
 import struct
-import sys
 import zlib
 
 import numpy as np
 import pytest
 import soundfile
 import torch
-from harness import ROOT, posix_only, started
+from harness import ROOT, bits, posix_only, started
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -38,7 +37,7 @@ def without_reports():
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, without_reports):
     folder = tmp_path_factory.mktemp("codec") / "编解码 run"
-    training.train(config("steps=80", "adversarial_after=70", "save_every=40", "validate_every=40"), folder)
+    training.train(config("steps=80", "adversarial_after=70", "save_every=20", "validate_every=40"), folder)
     return folder
 
 
@@ -142,11 +141,11 @@ def test_all_ranks_hold_the_same_codebooks(tmp_path):
 
 @given(st.integers(1, 16), st.integers(1, 9), st.sampled_from([1, 2, 7, 8, 9, 4095, 4096, 4097]), st.integers(0, 99))
 @settings(max_examples=40)
-def test_tokens_come_back_from_a_file_that_wastes_no_byte(bits, codebooks, frames, seed):
-    tokens = torch.randint(2**bits, (codebooks, frames), generator=torch.Generator().manual_seed(seed))
-    layout = LAYOUT._replace(bits=bits, codebooks=9)
+def test_tokens_come_back_from_a_file_that_wastes_no_byte(width, codebooks, frames, seed):
+    tokens = torch.randint(2**width, (codebooks, frames), generator=torch.Generator().manual_seed(seed))
+    layout = LAYOUT._replace(bits=width, codebooks=9)
     data = packed(tokens, layout)
-    assert len(data) == 30 + -(-tokens.numel() * bits // 8)
+    assert len(data) == 30 + -(-tokens.numel() * width // 8)
     assert torch.equal(unpacked(data, layout), tokens)
 
 
@@ -238,10 +237,11 @@ def test_codebooks_larger_than_a_batch_all_start_full(trained, folder):
     assert all(len(codes.unique(dim=0)) > 120 for codes in ds.load(folder)["codec"]["quantizer.codes"])
 
 
-def test_verify_passes(cli):
-    status, text, _ = cli("verify", "--steps", 6, "--", sys.executable, "-m", "dalsegno", *TINY, "--out", "{run}")
-    assert (status, text[:6]) == (0, "Exact:"), text
-    assert "Not tracked" not in text
+def test_a_resume_is_exact_before_and_after_the_discriminators_join(trained, folder, cli):
+    assert cli("fork", trained, "--at", 60, "--out", folder)[0] == 0
+    for steps in (73, 80):
+        assert cli("resume", folder, f"steps={steps}")[0] == 0
+    assert bits(folder) == bits(trained)
 
 
 def test_silence_collapses_the_codebooks_and_the_verdict_says_so(trained, folder, tmp_path, cli):
@@ -317,6 +317,15 @@ def test_a_folder_goes_to_files_and_back_to_its_exact_lengths(trained, speech, t
     assert {name: (info.frames, info.samplerate) for name, info in infos.items()} == forms
 
 
+def test_decoding_replaces_an_original_only_if_that_is_named(trained, codec, speech, tmp_path, cli):
+    audio.save(source := tmp_path / "originals/a.wav", speech[:8000], 16000)
+    original, [coded] = source.read_bytes(), codec.generate(source.parent, tmp_path / "coded")
+    for each in (coded, coded.parent):
+        status, _, errors = cli("generate", trained, each, "--out", source.parent)
+        assert status == 1 and "may be the original" in errors and source.read_bytes() == original
+    assert codec.generate(coded, source) == [source] and source.read_bytes() != original
+
+
 def test_files_tokens_and_rates_agree(trained, codec, speech, tmp_path, cli):
     audio.save(source := tmp_path / "a.wav", speech[:16000], 16000)
     for words in (
@@ -334,7 +343,7 @@ def test_files_tokens_and_rates_agree(trained, codec, speech, tmp_path, cli):
     tokens = codec.encode(*audio.load(source), kbps=1)
     assert torch.equal(tokens, codec.tokens(source, kbps=1)) and torch.equal(tokens, codec.tokens(tmp_path / "two.DSC"))
     assert (tokens.shape, tokens.dtype) == ((2, 100), torch.int64)
-    assert torch.equal(tokens, codec.encode(soundfile.read(source)[0], 16000)[:2])
+    assert torch.equal(tokens, codec.encode(soundfile.read(source)[0].astype(">f8"), 16000)[:2])
     assert (codec.sample_rate, codec.frame_rate, codec.codebook_size, codec.rates) == (16000, 100, 32, (0.5, 1, 1.5))
     wave = codec.decode(tokens.numpy().astype(np.uint8)).clamp(-1, 1)
     for number in (1, 2, 3):
@@ -358,9 +367,12 @@ def test_refusals_name_the_cause_and_write_nothing(trained, codec, speech, tmp_p
     soundfile.write(tmp_path / "empty.wav", [], 16000)
     tokens = torch.zeros(1, 300_000).long()
     (tmp_path / "long.dsc").write_bytes(packed(tokens, codec._layout, 768_000, 3000 * 768_000))
+    (tmp_path / "fast.dsc").write_bytes(packed(tokens[:, :10], codec._layout, 384_000, 38_400))
     for source, out, more, message in [
         ("empty.wav", "b.dsc", (), "empty.wav"),
         ("long.dsc", "b.wav", (), "End that in .flac"),
+        ("fast.dsc", "b.ogg", (), "384,000 Hz, which"),
+        ("fast.dsc", "b.MP3", (), "End that in .flac"),
         ("a.dsc", "b.wav", ("--at", 40), "a.dsc was encoded by another model"),
         ("cut.dsc", "b.wav", (), "cut.dsc is damaged or cut short"),
         ("wave.dsc", "b.wav", (), "wave.dsc is not a .dsc file"),
@@ -383,6 +395,7 @@ def test_refusals_name_the_cause_and_write_nothing(trained, codec, speech, tmp_p
         (lambda codec: codec.encode(torch.full((9,), torch.nan), 16000), "NaN"),
         (lambda codec: codec.encode(torch.full((9,), 9000.0), 16000), "32768"),
         (lambda codec: codec.encode(torch.zeros(9), 16), "16 Hz"),
+        (lambda codec: codec.encode("a.wav", 16000), "not str. For a file, use tokens"),
         (lambda codec: codec.tokens("missing.dsc"), "missing.dsc cannot be converted"),
         (lambda codec: codec.decode(torch.zeros(4, 9).long()), "1 to 3 codebooks"),
         (lambda codec: codec.decode(torch.zeros(3, 9)), "integers"),

@@ -1,9 +1,8 @@
 """Using a trained codec: for tokens in Python, and for files."""
 
-import functools
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -25,6 +24,10 @@ from dalsegno.run.warm import warm_start
 
 _LOUDEST = 100  # Floats may pass full scale, but 16-bit integers that were only cast to floats pass it by far.
 _LONGEST = dict.fromkeys((".wav", ".aiff"), 2**31 - 64)  # Their headers count bytes in 32 bits.
+_RATES: dict[str, Container[int]] = {
+    ".mp3": (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000),
+    ".ogg": range(200_001),  # Above that, the Vorbis encoder crashes the process.
+}
 
 
 class Codec:
@@ -99,13 +102,21 @@ class Codec:
     def generate(self, source: files.StrPath, out: files.StrPath, *, kbps: float | None = None) -> list[Path]:
         """Turn a recording or a `.dsc` file into the kind of file that `out` names. Returns what was written.
 
-        If `out` is a folder, each recording is encoded and each `.dsc` file is decoded.
+        If `out` is a folder, each recording is encoded and each `.dsc` file is decoded. A recording is
+        replaced only if `out` itself names it, since one with a `.dsc` file's name is likely to be the original.
         """
 
         def suffix(path: Path) -> str:
             return ".wav" if _is_coded(path) else bitstream.SUFFIX
 
-        convert = functools.partial(self._convert, most=self._codebooks(kbps))
+        def convert(path: Path, target: Path) -> None:
+            if target != Path(out) and not _is_coded(target) and target.exists():
+                raise DataError(
+                    f"{target} exists, and may be the original of {path}. Choose another folder, or remove that file."
+                )
+            self._convert(path, target, most)
+
+        most = self._codebooks(kbps)
         jobs = outputs.pairs(Path(source), Path(out), {*decoding.SUFFIXES, bitstream.SUFFIX}, suffix)
         return outputs.converted(jobs, convert)
 
@@ -134,6 +145,8 @@ class Codec:
                     )
             elif samples > _LONGEST.get(target.suffix.lower(), samples):
                 raise DataError(f"{path} has {samples:,} samples, more than {target} can hold. End that in .flac.")
+            elif rate not in _RATES.get(target.suffix.lower(), [rate]):
+                raise DataError(f"{path} has a rate of {rate:,} Hz, which {target} cannot have. End that in .flac.")
             else:
                 encoding.write_blocks(target, (wave.numpy() for wave in self._model.waves(tokens, rate, samples)), rate)
 
@@ -173,7 +186,11 @@ def _is_coded(path: Path) -> bool:
 
 
 def _tensor(values: Tensor | NDArray[Any]) -> Tensor:
-    return values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    if isinstance(values, Tensor):
+        return values.detach()
+    if (array := np.asarray(values)).dtype.kind not in "biufc":
+        raise DataError(f"A tensor or an array is needed, not {type(values).__name__}. For a file, use tokens(path).")
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
 
 
 def _checked_rate(sample_rate: int, name: object) -> int:
