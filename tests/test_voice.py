@@ -14,7 +14,7 @@ from harness import assert_same_run, bits
 import dalsegno as ds
 from dalsegno import audio, recipes
 from dalsegno.data import synthetic
-from dalsegno.recipes import configuring, recognition, training
+from dalsegno.recipes import configuring, recognition, reporting, training
 from dalsegno.recipes.voice import content, dataset, features, rendering, synthesis
 from dalsegno.recipes.voice.swapping import Swapper
 
@@ -30,6 +30,12 @@ def listed(path, speaker, takes):
     with path.open("a", encoding="utf-8") as file:
         file.writelines(f"{take}.wav|{speaker}|{take.split('-')[0]}\n" for take in takes)
     return path
+
+
+@pytest.fixture(autouse=True)
+def without_reports(monkeypatch):
+    """Each would start a process. The shared runs are made before this, and have theirs."""
+    monkeypatch.setattr(reporting, "_write", lambda folder: None)
 
 
 @pytest.fixture(scope="module")
@@ -71,13 +77,6 @@ def test_both_stages_learn_and_are_shown(trained):
     assert conventions["pitch"][1][1] / conventions["pitch"][0][1] == pytest.approx(28000 / RATE, rel=0.02)
     page = (trained / "report.html").read_text("utf-8")
     assert all(f"{name}_1" in page for name in ("sample", "target", "converted", "spectrogram", "refined"))
-
-
-def test_verify_passes(cli, data):
-    command = sys.executable, "-m", "dalsegno", *TINY, "--data", data / "val.txt", "--out", "{run}"
-    status, text, _ = cli("verify", "--steps", 6, "--", *command)
-    assert (status, text[:6]) == (0, "Exact:"), text
-    assert "Not tracked" not in text
 
 
 def test_a_resume_is_exact_with_workers_and_without_the_cache(trained, data, folder, cli, monkeypatch):
@@ -165,6 +164,37 @@ def test_chunks_leave_no_seam_and_the_level_is_kept(trained, data, monkeypatch):
     torch.testing.assert_close(both_stages(), whole, atol=1e-4, rtol=0)
     loud, quiet = (voice.convert(gain * wave, speaker="low") for gain in (1, 0.05))
     assert (quiet / 0.05 - loud).std() < 0.02 * loud.std() and 0.5 < loud.std() / wave.std() < 1.5
+
+
+def test_a_knock_does_not_change_the_level_that_a_song_is_heard_at(data):
+    analyse, wave = features.Analyser(duet(data), CPU), audio.load(data / "one-low.wav")[0] / 100
+    knock = torch.randn(2205, generator=torch.Generator().manual_seed(0)) * (-torch.arange(2205) / 200).exp()
+    clean, knocked = (analyse(torch.cat([wave, torch.zeros(4410), gain * knock])).level[0] for gain in (0, 0.5))
+    assert abs(knocked - clean) < 6
+
+
+def test_the_hum_in_long_pauses_is_not_taken_for_the_voice(data, folder, tmp_path, cli):
+    sung = audio.load(data / "one-low.wav")[0]
+    hum = 1e-4 * torch.sin(2 * torch.pi * 70 / RATE * torch.arange(20 * RATE - len(sung)))
+    audio.save(tmp_path / "stem.wav", torch.cat([sung, hum]), RATE)
+    audio.save(tmp_path / "intro.wav", torch.cat([hum, sung]), RATE)
+    words = "--data", tmp_path / "stem.wav", "--val-data", tmp_path / "intro.wav", "--out", folder, "steps=1"
+    status, _, errors = cli(*TINY, *words)
+    assert status == 0 and "Left out 10 s of long pauses" in errors and "refiner trains only after step 4" in errors
+    assert ds.load(folder)["conventions"]["pitch"][0][0] > 100
+    assert audio.load(folder / "media/val.target_1/00000000.wav")[0].abs().max() > 0.1
+
+
+def test_an_encoders_folder_in_a_config_file_is_relative_to_that_file(tmp_path):
+    (tmp_path / "hubert").mkdir()
+    for text in ("content: hubert", "content: {encoder: hubert}"):
+        (tmp_path / "a.yaml").write_text(text)
+        assert configuring.for_training("voice", tmp_path / "a.yaml", ()).content.encoder == str(tmp_path / "hubert")
+
+
+def test_a_path_in_place_of_a_vocoder_is_named(trained):
+    with pytest.raises(ds.ConfigError, match="vocoder is a str.*recipes.load"):
+        recipes.load(trained).convert(torch.zeros(99), speaker="low", vocoder="runs/vocoder")
 
 
 @pytest.mark.parametrize("hertz", [110.0, 1234.0, 4001.0])

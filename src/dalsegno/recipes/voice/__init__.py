@@ -20,4 +20,5 @@ RECIPE = Recipe(
     usage="SONG.wav --out OUTPUT.wav",
     survey=survey,
     free=("content.encoder",),  # Its folder may move. Its weights may not, and the conventions see to that.
+    files=("content", "content.encoder"),
 )

@@ -5,7 +5,7 @@ import itertools
 import math
 import multiprocessing
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +20,13 @@ from dalsegno.audio.levels import SILENCE
 from dalsegno.data.clips import Clip
 from dalsegno.errors import DataError, listing
 from dalsegno.recipes.recipe import Setup
-from dalsegno.recipes.voice import synthesis
+from dalsegno.recipes.voice import content, synthesis
 from dalsegno.recipes.voice.config import VoiceConfig
 from dalsegno.recipes.voice.features import Analyser, Features
 
 UNNAMED = "unnamed"
 _PIECE_SECONDS = 15
+_PAUSE = 0.01  # Of the amplitude of a recording's loudest part.
 _MEMORY_BYTES = 2**31
 
 
@@ -43,20 +44,36 @@ def speaker_of(clip: Clip) -> str:
     return clip.speaker or UNNAMED
 
 
-def pieces(clips: Iterable[Clip], most_seconds: float = _PIECE_SECONDS) -> list[Clip]:
-    """Each clip, and a long one in equal parts, so that memory stays bounded."""
-    result = []
+def pieces(
+    clips: Iterable[Clip], tell: Callable[[str], None] = lambda text: None, most_seconds: float = _PIECE_SECONDS
+) -> list[Clip]:
+    """Each clip, and a long one in equal parts, so that memory stays bounded.
+
+    Parts that are all pause are left out. Each part is analysed at its own level, so the hum in one, or what is left
+    of an accompaniment, would pass for the voice.
+    """
+    result: list[Clip] = []
+    pauses: list[Clip] = []
     for clip in clips:
         seconds = clip.seconds
         edges = np.linspace(clip.start, clip.start + seconds, math.ceil(seconds / most_seconds) + 1).tolist()
         parts = [dataclasses.replace(clip, start=a, end=b, text=None) for a, b in itertools.pairwise(edges)]
-        result += parts if len(parts) > 1 else [clip]
+        if len(parts) <= 1:
+            result.append(clip)
+            continue
+        spreads = [part.load(content.RATE).std().item() for part in parts]
+        least = _PAUSE * max(spreads)
+        for part, spread in zip(parts, spreads, strict=True):
+            (pauses if spread < least else result).append(part)
+    if pauses:
+        names = listing(dict.fromkeys(str(part.path) for part in pauses))
+        tell(f"Left out {sum(part.seconds for part in pauses):,.0f} s of long pauses in {names}.")
     return result
 
 
 def survey(config: VoiceConfig, setup: Setup) -> dict[str, Any]:
     """The content encoder's fingerprint, and each speaker with the lowest, middle and highest of their pitch in Hz."""
-    analyse, parts = Analyser(config, setup.updates.device, setup.cache), pieces(setup.clips)
+    analyse, parts = Analyser(config, setup.updates.device, setup.cache), pieces(setup.clips, setup.tell)
     sung: dict[str, list[Tensor]] = {}
     for part in progress.counted(parts, len(parts), "Analysing"):
         features = analyse(part.load(config.mel.sample_rate))

@@ -72,7 +72,7 @@ class Evaluation:
 
     def __call__(self, clips: Sequence[Clip], analyse: Analyser) -> dict[str, Any]:
         """A row for each stage, and above them the figures of what `generate` would write."""
-        parts = pieces(clips, _PIECE_SECONDS)
+        parts = pieces(clips, warnings.warn, _PIECE_SECONDS)
         if self._whisper and not any(part.text for part in parts):
             raise DataError(f"--whisper needs clips of up to {_PIECE_SECONDS} s with text. Name some with --data.")
         if len(self._speakers) > 1 and (strangers := sorted({*map(speaker_of, parts)} - {*self._speakers})):

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from dalsegno import audio
-from dalsegno.audio import decoding
+from dalsegno.audio import decoding, levels
 from dalsegno.data import FeatureCache
 from dalsegno.errors import ConfigError
 from dalsegno.recipes.voice import content
 from dalsegno.recipes.voice.config import VoiceConfig
 
-_VERSION = 1  # Raise it when any feature's numbers change.
+_VERSION = 2  # Raise it when any feature's numbers change.
 _WHISPERED = 150.0  # The pitch in Hz that the comb idles at where a whole recording is unvoiced.
 
 
@@ -76,7 +76,8 @@ class Analyser:
         coarse = self._content(torch.from_numpy(decoding.resample(wave.numpy(), self._rate, content.RATE)))
         places = torch.arange(len(hertz)).double() * (self._hop * content.RATE / (self._rate * content.HOP))
         before, after = (coarse[(places.long() + shift).clamp_max(len(coarse) - 1)] for shift in (0, 1))
-        level = (loudness / 10 * 2.3).softmax(0) @ loudness  # Weighted by power, so that pauses do not count.
+        sung = loudness.clamp_max(levels.ceiling(loudness.numpy(), voiced.numpy() > 0, self._rate / self._hop))
+        level = (sung / 10 * 2.3).softmax(0) @ sung  # Weighted by power, so that pauses do not count.
         return Features(
             before.lerp(after, places.frac().half()[:, None]),
             hertz.where(hertz > 0, _WHISPERED),

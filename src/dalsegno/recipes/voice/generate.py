@@ -91,11 +91,16 @@ class Converter:
         encoder: str | None = None,
     ) -> dict[str, Any]:
         """How well each stage rebuilds the clips, follows a pitch, and turns one speaker into another."""
-        voicing.voicer(self._config.mel, vocoder)
+        self._check(vocoder)
         whisper = None if whisper == "none" else whisper
         return Evaluation(self._config, self._voice, self._conventions, vocoder, whisper)(
             clips, self._analyser(encoder)
         )
+
+    def _check(self, vocoder: object) -> None:
+        if vocoder is not None and not isinstance(vocoder, voicing.Vocoder):
+            raise ConfigError(f"vocoder is a {type(vocoder).__name__}. Give what recipes.load gives for a vocoder.")
+        voicing.voicer(self._config.mel, vocoder)
 
     def _analyser(self, encoder: str | None) -> Analyser:
         """Not before it is needed, so that opening a model downloads nothing."""
@@ -111,7 +116,7 @@ class Converter:
             raise ConfigError(f"transpose is in semitones, at most {_MOST_SEMITONES} either way, not {transpose:g}.")
         if whole_number(seed, "seed", least=0) >= 2**63:
             raise ConfigError(f"seed must be below 2**63, not {seed}.")
-        voicing.voicer(self._config.mel, vocoder)
+        self._check(vocoder)
         number, analyse = self._number_of(speaker), self._analyser(encoder)
 
         def converted(name: str, wave: Tensor) -> Tensor:

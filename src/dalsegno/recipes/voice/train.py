@@ -19,7 +19,7 @@ from dalsegno.recipes.scores import Mean
 from dalsegno.recipes.starting import Init
 from dalsegno.recipes.voice import rendering
 from dalsegno.recipes.voice.config import VoiceConfig
-from dalsegno.recipes.voice.dataset import Excerpts, Item, speaker_of
+from dalsegno.recipes.voice.dataset import Excerpts, Item, pieces, speaker_of
 from dalsegno.recipes.voice.features import Analyser, Features
 from dalsegno.recipes.voice.model import NEPERS, Refiner, Voice
 from dalsegno.recipes.voice.swapping import Swapper
@@ -45,7 +45,7 @@ class VoiceTrainer(Trainer):
         if strangers := sorted({speaker_of(clip) for clip in setup.held_out} - {*self.speakers}):
             setup.tell(f"No training clip is by {listing(strangers)}, so validation has {self.speakers[0]} sing those.")
         self.held_out = []
-        for clip in excerpts.spread(setup.held_out):
+        for clip in excerpts.spread(pieces(setup.held_out)):
             wave = clip.load(rate)
             speaker = 0 if speaker_of(clip) in strangers else self.speakers.index(speaker_of(clip))
             self.held_out.append((wave, analyse(wave), speaker))
@@ -73,6 +73,11 @@ class VoiceTrainer(Trainer):
             optimizer, scheduler = optimizing.adamw(stage.parameters(), config.optim.lr, config.optim)
             self.tracked |= {f"opt_{name}": optimizer, f"sched_{name}": scheduler}
         self.phases = [1, config.refiner.after + 1] if config.refiner and config.refiner.after else [1]
+        if config.refiner and config.steps <= config.refiner.after:
+            setup.tell(
+                f"The refiner trains only after step {config.refiner.after:,}, and this run ends at {config.steps:,}. "
+                "To train it, raise steps or lower refiner.after."
+            )
 
     def clip(self, index: int) -> Clip:
         return self.dataset.clip(index)
