@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dalsegno as ds
+from dalsegno.audio import weighting
 from dalsegno.data import read
 from dalsegno.data.preparing import slicing
 
@@ -130,8 +131,8 @@ def test_clips_come_out_even_and_every_one_is_accounted_for(shared, tmp_path, fo
     assert {(samples.ndim, rate) for samples, rate in waves} == {(1, 16000)}
     assert all(np.abs(samples).max() < 0.9 and abs(samples.mean()) < 1e-3 for samples, _ in waves)
     assert [pyloudnorm.Meter(16000).integrated_loudness(samples) for samples, _ in waves[2:]] == pytest.approx(
-        [-23, -23], abs=0.1
-    )
+        [-23, -23], abs=0.25
+    )  # pyloudnorm also counts a last block that is not full.
     assert clips[2].seconds == pytest.approx(2.1, abs=0.15)
 
 
@@ -239,3 +240,11 @@ def test_a_twin_that_can_be_kept_is_and_cancelling_channels_are_not(few, folder,
     soundfile.write(few / "opposite.wav", np.stack([wave, 1e-3 * np.sin(np.arange(len(wave))) - wave], 1), rate)
     cli("prepare", few, "--out", folder, "--max-seconds", 6)
     assert [each["reason"] for each in rows(folder, "dropped.jsonl")] == ["channels", "too-long"]
+
+
+@pytest.mark.parametrize("rate", [16000, 48000])
+def test_loudness_is_that_of_the_standard_and_leaves_out_pauses(rate):
+    tone = np.sin(2 * np.pi * 997 * np.arange(10 * rate) / rate).astype(np.float32)
+    assert weighting.integrated(tone, rate) == pytest.approx(-3.01, abs=0.02)
+    assert weighting.integrated(tone[: rate // 5] / 10_000, rate) == pytest.approx(-83.01, abs=0.05)
+    assert weighting.integrated(np.concatenate([tone, tone / 100]), rate) == pytest.approx(-3.01, abs=0.1)

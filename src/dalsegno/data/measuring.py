@@ -128,9 +128,9 @@ def _band_rate(spectrum: NDArray[np.float64], rate: int) -> int | None:
     hertz = np.fft.rfftfreq(_FFT, 1 / rate)
     for lower in _LOWER_RATES:
         below, above = (
-            spectrum[(hertz > low * lower) & (hertz < high * lower)] for low, high in ((0.36, 0.44), (0.54, 9))
+            np.sort(spectrum[(hertz > low * lower) & (hertz < high * lower)]) for low, high in ((0.36, 0.44), (0.54, 9))
         )
-        if lower <= 0.75 * rate and len(below) and np.median(below) > 1000 * np.quantile(above, 0.9) > 0:
+        if lower <= 0.75 * rate and len(below) and below[len(below) // 2] > 1000 * above[len(above) * 9 // 10] > 0:
             return lower
     return None
 

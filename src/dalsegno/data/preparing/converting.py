@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dalsegno import parallel
-from dalsegno.audio import decoding, encoding
+from dalsegno.audio import decoding, encoding, weighting
 from dalsegno.audio.decoding import AudioFault, Samples
 from dalsegno.data import measuring
 from dalsegno.data.checking import SILENT_DB
@@ -124,10 +124,6 @@ def _gain(samples: Samples, settings: Settings) -> tuple[float, bool]:
     peak = max(float(np.abs(samples).max()), 1e-9)
     if settings.loudness is None:
         return min(1, 1 / peak), False
-    import pyloudnorm
-
-    # Loudness is defined over blocks of 0.4 s, so a shorter clip is measured as its own repetition.
-    repeated = np.tile(samples, settings.sample_rate // (2 * len(samples)) + 1) / peak  # Above the meter's gate.
-    loudness = pyloudnorm.Meter(settings.sample_rate).integrated_loudness(repeated) + 20 * np.log10(peak)
+    loudness = weighting.integrated(samples, settings.sample_rate)
     gain = 10 ** (min(settings.loudness - loudness, _MOST_GAIN_DB) / 20)
     return min(gain, _CEILING / peak), bool(gain > _CEILING / peak)
