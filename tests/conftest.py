@@ -2,6 +2,7 @@ import os
 import shutil
 import warnings
 from pathlib import Path
+from unittest import mock
 
 # Tests run side by side and start processes of their own; idle OpenMP threads would spin against each other.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -27,6 +28,13 @@ def shared():
     if not SHARED.is_dir():
         (pytest.fail if os.environ.get("DALSEGNO_SKIP_NOTHING") else pytest.skip)(f"needs the recordings in {SHARED}")
     return SHARED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def without_reports():
+    """A recipe's report costs a process, which is a third of a short training. Recipes in other processes write one."""
+    with mock.patch("dalsegno.recipes.reporting._write", return_value=None):
+        yield
 
 
 @pytest.fixture

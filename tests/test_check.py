@@ -138,7 +138,7 @@ def test_stretches_are_checked_against_their_file(shared, tmp_path, cli):
 
 def test_without_the_extra_an_m4a_names_it(shared, cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    assert "pip install av" in cli("check", shared / "wav-forms/one-clip/LJ001-0002_aac.m4a")[1]
+    assert "m4a extra" in cli("check", shared / "wav-forms/one-clip/LJ001-0002_aac.m4a")[1]
 
 
 def test_the_page_lets_you_hear_the_suspects(planted, tmp_path, cli, browser):

@@ -17,21 +17,13 @@ from safetensors.torch import load_file
 
 import dalsegno as ds
 from dalsegno import audio, recipes
-from dalsegno.recipes import configuring, reporting, training
+from dalsegno.recipes import configuring, training
 from dalsegno.recipes.codec import bitstream, model, streams
 from dalsegno.recipes.codec.quantizer import ResidualQuantizer, perplexity
 from dalsegno.recipes.codec.train import CodecTrainer
 
 TINY = ("train", "codec", "--preset", "tiny")
 LAYOUT = bitstream.Layout(b"12345678", 16000, 160, 4, 5)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def without_reports():
-    """Each would start a process."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reporting, "_write", lambda folder: None)
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -122,14 +122,15 @@ def test_verify_names_the_step_the_object_and_the_cause(cli, tmp_path, old, new,
         (["verify", "--", sys.executable, "-c", "exit('oops')", "{run}"], 1, "oops"),
         (["verify", "--", sys.executable, "-c", "pass", "{run}"], 1, "made 0 steps"),
         (["inspect", "nowhere"], 1, "does not exist"),
-        (["inspect", "."], 1, "neither a dalsegno run nor a checkpoint"),
+        (["inspect", "."], 1, "neither a run nor a checkpoint"),
         (["resume", "."], 1, "not a run's folder"),
         (["trian"], 2, "train"),
         (["train", "vocoder"], 2, "--out"),
         (["train", "vocoder", "--out", "x", "--steps", "2"], 2, "steps=5000"),
     ],
 )
-def test_mistakes_get_a_message(cli, words, status, message):
+def test_mistakes_get_a_message(cli, words, status, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     result = cli(*words)
     assert result[:2] == (status, "")
     assert message in result[2]

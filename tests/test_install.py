@@ -1,14 +1,47 @@
-"""The package as others get it: from a wheel and from a git URL, outside the checkout."""
+"""The package as others get it: from a wheel and from a git URL, outside the checkout, and without extras."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from harness import ROOT, python
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+import dalsegno as ds
 from dalsegno import audio
+from dalsegno.recipes.recognition import Recogniser
+from dalsegno.recipes.vocoder import portable
+
+EVERY_MODULE = """
+import importlib, pkgutil, dalsegno
+for module in pkgutil.walk_packages(dalsegno.__path__, "dalsegno."):
+    importlib.import_module(module.name)
+print(dalsegno.__path__[0])
+"""
+
+
+def required(name, extras=()):
+    """A distribution, and all that pip would install with it."""
+    found = {canonicalize_name(name)}
+    for need in map(Requirement, metadata.requires(name) or ()):
+        if not need.marker or any(need.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            found |= required(need.name, need.extras)
+    return found
+
+
+def hide_the_rest(target):
+    """Makes Python behave as if only dalsegno's own dependencies were installed."""
+    needed = required("dalsegno")
+    owners = metadata.packages_distributions()
+    hidden = [module for module, names in owners.items() if needed.isdisjoint(map(canonicalize_name, names))]
+    assert {"transformers", "librosa", "av", "pypinyin", "onnxruntime", "wandb"} < set(hidden)
+    (target / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({hidden}))")
 
 
 @pytest.mark.install
@@ -31,13 +64,26 @@ def test_the_demo_runs_once_installed(tmp_path, source):
         package = f"git+{project.as_uri()}"
     python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", target, package)
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}}
-    assert (
-        Path(python("-c", "import dalsegno; print(dalsegno.__path__[0])", **options).stdout.strip())
-        == target / "dalsegno"
-    )
+    hide_the_rest(target)
+    assert Path(python("-W", "error", "-c", EVERY_MODULE, **options).stdout.strip()) == target / "dalsegno"
     assert (target / "dalsegno/py.typed").exists() and list(target.glob("*/dalsegno*"))
     lines = python("-m", "dalsegno", "demo", "steps=2", **options).stdout.splitlines()
     heard = {line.split()[0]: line.split(maxsplit=1)[1] for line in lines if line.startswith("  ")}
     assert lines[-1].endswith("report.html") and (tmp_path / "runs/demo/report.html").exists()
     assert heard["before"] != heard["after"]
     assert len(audio.load(tmp_path / heard["before"])[0]) == len(audio.load(tmp_path / heard["after"])[0]) > 22050
+
+
+@pytest.mark.parametrize(
+    ("extra", "module", "use"),
+    [
+        ("wandb", "wandb", ds.WandB),
+        ("transcribe", "transformers", lambda: Recogniser("en")),
+        ("onnx", "onnxscript", lambda: portable.write(None, {}, None)),
+    ],
+)
+def test_a_missing_extra_says_how_to_install_it(extra, module, use, monkeypatch):
+    """The other three are tested beside their features."""
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ds.Error, match=re.escape(f'pip install ".[{extra}]"')):
+        use()

@@ -13,7 +13,7 @@ from torch import nn
 import dalsegno as ds
 from dalsegno import motion
 from dalsegno.motion.gait import Gait
-from dalsegno.recipes import configuring, reporting, training
+from dalsegno.recipes import configuring, training
 from dalsegno.recipes.motion import published, synthetic
 from dalsegno.recipes.motion.body import Body
 from dalsegno.recipes.motion.config import Model, Optim
@@ -22,14 +22,6 @@ from dalsegno.recipes.motion.footing import Footing
 from dalsegno.recipes.motion.train import noam
 
 TINY = ("train", "motion", "--preset", "tiny")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def no_reports():
-    """Each would take a process of its own."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reporting, "_write", lambda folder: None)
-        yield
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from torch.nn import functional
 import dalsegno as ds
 from dalsegno import audio, recipes
 from dalsegno.data import synthetic
-from dalsegno.recipes import configuring, recognition, reporting, training
+from dalsegno.recipes import configuring, recognition, training
 from dalsegno.recipes.trained import Trained
 from dalsegno.recipes.tts import faults, losses, model
 from dalsegno.recipes.tts.conventions import Conventions
@@ -53,18 +53,12 @@ def trained(corpus, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(autouse=True)
-def no_report(monkeypatch):
-    """It is a third of a short training's time. `trained` is made before this applies, and has one."""
-    monkeypatch.setattr(reporting, "_write", lambda *_, **__: None)
-
-
 @pytest.fixture
 def no_dropout(monkeypatch):
     monkeypatch.setattr(functional, "dropout", lambda x, *_, **__: x)
 
 
-def test_tiny_learns_and_speaks_the_users_sentences_at_each_validation(trained):
+def test_tiny_learns_and_speaks_the_users_sentences_at_each_validation(trained, cli):
     history = ds.history(trained)
     assert history["val/loss"][20] < 0.95 * history["val/loss"][0]
     assert {"loss/attention", "loss/gate", "val/alignment_2/focus", "val/alignment_2/monotonicity"} <= history.keys()
@@ -72,6 +66,7 @@ def test_tiny_learns_and_speaks_the_users_sentences_at_each_validation(trained):
     kinds = [row[f"val/{name}_2"]["type"] for name in ("mel", "postnet_mel", "alignment", "sample")]
     assert kinds == ["spectrogram", "spectrogram", "alignment", "audio"]
     assert "no fu" in row["val/text_2"].values()
+    assert cli("report", trained)[0] == 0
     assert "alignment_2" in (trained / "report.html").read_text("utf-8")
     assert ds.load(trained)["conventions"]["symbols"] == list(Symbols().names)
 

@@ -288,6 +288,7 @@ def test_other_held_out_audio_starts_the_contest_for_the_best_anew(trained, fold
 
 
 def test_the_report_is_written_on_the_way_and_its_failure_stops_nothing(trained, folder, cli, monkeypatch):
+    assert cli("report", trained)[0] == 0
     assert "val/sample_1" in (trained / "report.html").read_text("utf-8")
     steps = []
     monkeypatch.setattr(reporting, "_LEAST_SECONDS", 0.05)

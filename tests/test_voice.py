@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import scipy.signal
 import torch
-from harness import assert_same_run, bits
+from harness import bits
 
 import dalsegno as ds
 from dalsegno import audio, recipes
 from dalsegno.data import synthetic
-from dalsegno.recipes import configuring, recognition, reporting, training
+from dalsegno.recipes import configuring, recognition, training
 from dalsegno.recipes.voice import content, dataset, features, rendering, synthesis
 from dalsegno.recipes.voice.swapping import Swapper
 
@@ -30,12 +30,6 @@ def listed(path, speaker, takes):
     with path.open("a", encoding="utf-8") as file:
         file.writelines(f"{take}.wav|{speaker}|{take.split('-')[0]}\n" for take in takes)
     return path
-
-
-@pytest.fixture(autouse=True)
-def without_reports(monkeypatch):
-    """Each would start a process. The shared runs are made before this, and have theirs."""
-    monkeypatch.setattr(reporting, "_write", lambda folder: None)
 
 
 @pytest.fixture(scope="module")
@@ -68,13 +62,14 @@ def vocoder(data, tmp_path_factory):
     return folder
 
 
-def test_both_stages_learn_and_are_shown(trained):
+def test_both_stages_learn_and_are_shown(trained, cli):
     history, conventions = ds.history(trained), ds.load(trained)["conventions"]
     assert min(history["loss/flow"]) == 5
     assert history["val/mel"][60] < 0.6 * history["val/mel"][0]
     assert history["val/flow"][60] < 0.5 * history["val/flow"][0]
     assert conventions["speakers"] == ["low", "高"]
     assert conventions["pitch"][1][1] / conventions["pitch"][0][1] == pytest.approx(28000 / RATE, rel=0.02)
+    assert cli("report", trained)[0] == 0
     page = (trained / "report.html").read_text("utf-8")
     assert all(f"{name}_1" in page for name in ("sample", "target", "converted", "spectrogram", "refined"))
 
@@ -304,10 +299,3 @@ def test_another_mel_trains_in_mixed_precision(data, folder):
     training.train(config("mel=vocos", "precision=bfloat16", "steps=5", data=data / "one-low.wav"), folder)
     history = ds.history(folder)
     assert "skipped_updates" not in history and history["val/mel"][5] < history["val/mel"][0]
-
-
-@pytest.mark.gpu
-def test_cuda_resumes_exactly(data, folder, tmp_path):
-    for out, steps in ((folder, 3), (folder, 6), (tmp_path / "unbroken", 6)):
-        training.train(duet(data, "device=cuda", "deterministic=true", f"steps={steps}", "validate_every=3"), out)
-    assert_same_run(folder, tmp_path / "unbroken")

@@ -24,7 +24,7 @@ MEASURES = {
     "saving": ("memory", "saves", "resumes"),
     "looping": ("place_in_the_data", "scalars", "overhead", "spectrograms", "averages", "segments"),
     "commands": ("an_hour", "help_text"),
-    "vocoding": ("synthesis",),
+    "vocoding": ("synthesis", "step_rate"),
 }
 
 

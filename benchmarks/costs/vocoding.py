@@ -1,11 +1,18 @@
-"""The cost of synthesis. It does not depend on the weights, so they are random."""
+"""The vocoder's cost. It does not depend on the weights, so they are random."""
+
+import time
 
 import torch
 from timing import Row, interleaved, timed
+from torch.utils.data import DataLoader
 from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
 
+import dalsegno as ds
 from dalsegno import audio, data
-from dalsegno.recipes.vocoder import config, model
+from dalsegno.recipes import devices
+from dalsegno.recipes.recipe import Setup
+from dalsegno.recipes.updates import Updates
+from dalsegno.recipes.vocoder import config, model, train
 
 
 def synthesis(shared, scratch):
@@ -24,3 +31,35 @@ def synthesis(shared, scratch):
             },
         )
     yield Row("Vocoder `small`, synthesis of 10 s", results, 1 / 50)
+
+
+def step_rate(shared, scratch, device="cuda", preset="base", steps=100):
+    """The recipe's own step, in a bare loop and in a `Run` that logs all of its values. Only with a GPU."""
+    if device == "cuda" and not torch.cuda.is_available():
+        return
+    device, clips = torch.device(device), data.read(shared / "ljspeech")
+    settings = config.VocoderConfig(recipe="vocoder", preset=preset)
+    updates = Updates(device, devices.dtype_for("auto", device))
+    setup = Setup(clips=clips, held_out=clips[:1], updates=updates, conventions={}, cache=scratch, tell=print)
+    trainer = train.VocoderTrainer(settings, setup)
+    items = torch.utils.data.Subset(trainer.dataset, torch.randint(len(trainer.dataset), (10**5,)).tolist())
+
+    def loader():
+        return DataLoader(items, settings.batch_size, shuffle=True, num_workers=settings.workers)
+
+    def seconds_a_step(batches, log):
+        """Without the first steps, in which workers start, and without the last one's save."""
+        for step, batch in zip(range(-10, steps), batches, strict=False):
+            log(trainer.step(batch, settings.steps))
+            updates.end_step()
+            if step == -1:
+                began = time.perf_counter()
+        return (time.perf_counter() - began) / steps
+
+    def ours():
+        with ds.Run(scratch / "run", restart=True) as run:
+            run.track(**trainer.tracked)
+            return seconds_a_step(run.steps(loader()), run.log)
+
+    turns = {"ours": ours, "without `Run`": lambda: seconds_a_step(loader(), len)}
+    yield Row(f"A step of the `{preset}` vocoder on {device}", interleaved(5, turns), 1.01)

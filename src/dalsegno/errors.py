@@ -45,3 +45,8 @@ def whole_number(value: Any, name: str, *, least: int = 1) -> int:
     except (TypeError, ValueError, OverflowError):
         pass
     raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def extra_needed(extra: str) -> str:
+    """The end of a sentence about something that is not installed, with the remedy."""
+    return f'needs the {extra} extra. In dalsegno\'s folder, run: pip install ".[{extra}]"'

@@ -15,7 +15,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from dalsegno.errors import DataError
+from dalsegno.errors import DataError, extra_needed
 
 Samples = NDArray[np.float32]
 
@@ -214,9 +214,7 @@ def _with_ffmpeg(path: Path) -> Iterator[Stream]:
     try:
         import av
     except ImportError:
-        raise fault(
-            path, "unreadable", f"{path.suffix} needs PyAV", "Install dalsegno's m4a extra: pip install av"
-        ) from None
+        raise fault(path, "unreadable", f"{path.suffix} is read by PyAV", f"That {extra_needed('m4a')}") from None
 
     def decode(start: int, count: int | None) -> Iterator[Samples]:
         converter, done = av.AudioResampler("fltp", track.layout, track.rate, BLOCK), 0

@@ -1,7 +1,10 @@
 """Finding NaN and infinity in tensors, with NumPy, so that the saving thread starts no thread pool of torch's."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 ANY = frozenset({"NaN", "inf", "-inf"})
@@ -15,7 +18,7 @@ def faults(tensor: Tensor) -> frozenset[str]:
     flat = tensor.detach().cpu().contiguous().view(-1)
     is_bfloat = flat.dtype == torch.bfloat16
     flat = flat.view(torch.int16) if is_bfloat else flat.float() if flat.element_size() == 1 else flat
-    values = np.from_dlpack(flat)  # `numpy()` would forbid the tensor's owner ever to resize it.
+    values: NDArray[Any] = np.from_dlpack(flat)  # `numpy()` would forbid the tensor's owner ever to resize it.
     found: set[str] = set()
     for start in range(0, len(values), _CHUNK):
         chunk = values[start : start + _CHUNK]

@@ -12,13 +12,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-
 from dalsegno import files
 from dalsegno.checkpoint import finite, retention, tensorfile
 from dalsegno.checkpoint.flusher import Flusher
 from dalsegno.checkpoint.manifest import Entry, Manifest, of_rank
+from dalsegno.checkpoint.snapshots import Snapshots
 from dalsegno.checkpoint.store import Store, checksum
 from dalsegno.checkpoint.tree import Encoded
 from dalsegno.errors import CheckpointError, Error, listing
@@ -46,7 +44,7 @@ class Saver:
         self.manifests = store.manifests() if ranks.primary else {}
         self.warnings: deque[str] = deque()
         self._store, self._keep, self._ranks = store, keep, ranks
-        self._buffers: dict[tuple[str, str], Tensor] = {}
+        self._snapshots = Snapshots[tuple[str, str]]()
         self._thread: threading.Thread | None = None
         self._failure: BaseException | None = None
         self._short_of_space = False
@@ -56,17 +54,13 @@ class Saver:
     def save(self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest] | None) -> None:
         """Copy the parts and return. The primary's `describe` is called in the background, just before publishing."""
         self.wait()
-        spare, self._buffers = self._buffers, {}
-        copies = {}
-        for name, part in parts.items():
-            tensors = {}
-            for key, live in part.state.tensors.items():
-                buffer = spare.pop((name, key), None)
-                if buffer is None or (buffer.shape, buffer.dtype) != (live.shape, live.dtype):
-                    with torch.inference_mode(False):
-                        buffer = torch.empty(live.shape, dtype=live.dtype, device="cpu")
-                tensors[key] = self._buffers[name, key] = buffer.copy_(live)
-            copies[name] = part._replace(state=Encoded(part.state.tree, tensors))
+        taken = self._snapshots.take(
+            {(name, key): live for name, part in parts.items() for key, live in part.state.tensors.items()}
+        )
+        copies = {
+            name: part._replace(state=Encoded(part.state.tree, {key: taken[name, key] for key in part.state.tensors}))
+            for name, part in parts.items()
+        }
         job = step, copies, describe, Flusher()
         self._thread = threading.Thread(target=self._work, args=job, name="saver", daemon=True)
         self._thread.start()

@@ -20,8 +20,7 @@ _GROUPS: dict[str, list[Callable[..., Any]]] = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. A user's mistake ends in a message and status 1, or 2 if the command line itself is wrong."""
+def _application() -> cyclopts.App:
     app = cyclopts.App(
         name="dalsegno",
         help="Train speech, audio and motion models, and never lose a run.",
@@ -33,13 +32,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         group = cyclopts.Group(title, sort_key=order)
         for place, command in enumerate(commands):
             app.command(command, group=group, sort_key=place)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A user's mistake ends in a message and status 1, or 2 if the command line itself is wrong."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A Chinese path on a console that lacks the characters.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-            status = app(arguments, exit_on_error=False)
+            status = _application()(arguments, exit_on_error=False)
         sys.stdout.flush()
     except cyclopts.CycloptsError as error:
         if isinstance(error, cyclopts.UnknownOptionError) and {"demo", "train", "resume"} & set(

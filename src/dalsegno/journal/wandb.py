@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dalsegno import files
-from dalsegno.errors import ConfigError
+from dalsegno.errors import ConfigError, extra_needed
 from dalsegno.journal import metrics, shelf
 
 STATE = "wandb.json"
@@ -26,7 +26,7 @@ class WandB:
         try:
             self._wandb = importlib.import_module("wandb")
         except ImportError:
-            raise ConfigError("ds.WandB needs dalsegno's wandb extra: pip install wandb") from None
+            raise ConfigError(f"ds.WandB {extra_needed('wandb')}") from None
         self._options = options
 
     def start(self, folder: Path, config: Mapping[str, Any], step: int) -> None:

@@ -96,7 +96,8 @@ def random_segments(
 
 def _may_copy(x: Tensor) -> bool:
     """Whether looking at the starts costs no wait for a device and breaks no graph, and no gradient is wanted."""
-    recording = torch.compiler.is_compiling() or torch.jit.is_tracing() or x.requires_grad
+    tracing: bool = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    recording = tracing or torch.compiler.is_compiling() or x.requires_grad
     return not recording and x.is_cpu and x.is_contiguous() and x.numel() > 0
 
 

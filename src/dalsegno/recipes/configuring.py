@@ -10,7 +10,8 @@ from dalsegno.config.loading import resolve
 from dalsegno.config.values import Layer, to_plain
 from dalsegno.errors import CheckpointError, ConfigError, suggest
 from dalsegno.recipes import opening, recipe
-from dalsegno.recipes.settings import PRESETS, RecipeConfig
+from dalsegno.recipes.presets import PRESETS
+from dalsegno.recipes.settings import RecipeConfig
 from dalsegno.run import folder
 
 PATHS = ("data", "val_data", "init")

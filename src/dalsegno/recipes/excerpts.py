@@ -3,16 +3,34 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from torch import Tensor
 
+import dalsegno as ds
 from dalsegno.data.clips import Clip
+
+T = TypeVar("T")
+
+SHOWN = 3
+
+
+def evenly(items: Sequence[T], most: int) -> Sequence[T]:
+    """Up to `most` items, evenly spaced."""
+    return items[:: -(-len(items) // most)]
+
+
+def shown(
+    number: int, step: int, rate: int, waves: tuple[Tensor, Tensor], mels: tuple[Tensor, Tensor]
+) -> dict[str, Any]:
+    """What the report shows of one excerpt. Each pair is the model's and then the real one."""
+    values = {f"sample_{number}": ds.Audio(waves[0], rate), f"spectrogram_{number}": ds.Spectrogram(*mels)}
+    return values | ({} if step else {f"target_{number}": ds.Audio(waves[1], rate)})
 
 
 def spread(clips: Sequence[Clip], count: int = 32, seconds: float = 10) -> list[Clip]:
     """The beginnings of up to `count` clips, evenly spaced."""
-    chosen = clips[:: -(-len(clips) // count)]
-    return [dataclasses.replace(clip, end=clip.start + min(clip.seconds, seconds)) for clip in chosen]
+    return [dataclasses.replace(clip, end=clip.start + min(clip.seconds, seconds)) for clip in evenly(clips, count)]
 
 
 def pieces(clips: Sequence[Clip], sample_rate: int, seconds: float = 60) -> Iterator[Tensor]:

@@ -8,14 +8,13 @@ from pydantic import Field
 
 from dalsegno.audio import Mel
 from dalsegno.errors import ConfigError
-from dalsegno.run.run import save_interval
+from dalsegno.run.cadence import Cadence
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
-PRESETS = ("tiny", "small", "base")
 # These change neither what is learnt nor from what, so they may differ between starts.
 FREE = (
     "steps",
@@ -80,7 +79,7 @@ class RecipeConfig(Section):
     @classmethod
     def _is_interval(cls, value: Any) -> Any:
         try:
-            save_interval(value)
+            Cadence(value)
         except ConfigError as error:
             raise ValueError(str(error).removeprefix("save_every").lstrip(": ")) from None
         return value

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, Self
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from dalsegno import durations, files, seeding
+from dalsegno import files, seeding
 from dalsegno.checkpoint.manifest import Manifest
 from dalsegno.checkpoint.retention import Best, Keep
 from dalsegno.checkpoint.saver import Part
@@ -30,6 +30,7 @@ from dalsegno.legacy.parts import EXTRAS
 from dalsegno.ranks import Lost
 from dalsegno.run import conditions, course, resuming, wrappers
 from dalsegno.run.archive import Archive, Terms
+from dalsegno.run.cadence import Cadence
 from dalsegno.run.course import Course
 from dalsegno.run.feeds import Position
 from dalsegno.run.pace import Pace
@@ -93,7 +94,7 @@ class Run:
             )
         if not isinstance(keep, Keep) or not isinstance(best, Best | None):
             raise ConfigError("Write keep= and best= like keep=ds.Keep(last=5), best=ds.lowest('val/loss').")
-        self._save_steps, self._save_seconds = save_interval(save_every)
+        self._cadence = Cadence(save_every)
         self._seed = whole_number(seed, "seed", least=0)
         self._folder = Path(folder).expanduser().absolute()
         terms = Terms(
@@ -145,7 +146,7 @@ class Run:
     def _take_up(self, manifest: Manifest | None, allowed: list[str]) -> None:
         self._earlier = manifest.loop if manifest else {}
         self._step = self._saved_step = manifest.step if manifest else 0
-        self._began = self._saved_at = time.monotonic()
+        self._began = time.monotonic()
         states = None
         if manifest:
             path = Store(self._folder).path(manifest.step)
@@ -409,13 +410,11 @@ class Run:
             self._console.begin(self._step, self._planned)
         if at_start and self._file_values():
             self._save()
-        self._saved_at = time.monotonic()
+        self._cadence.restart()
 
     def _end_step(self, plan: Course) -> None:
         step, archive = self._step, self._archive
-        due = self._save_wanted or bool(self._save_steps and step % self._save_steps == 0)
-        due = due or bool(self._save_seconds and time.monotonic() - self._saved_at >= self._save_seconds)
-        due = due or bool(plan.feed and plan.feed.spent)
+        due = self._save_wanted or self._cadence.is_due(step) or bool(plan.feed and plan.feed.spent)
         due = due or bool(archive and archive.is_milestone(step))
         if self._probe:
             settle = archive.wait if archive else self._team.join
@@ -474,7 +473,8 @@ class Run:
 
         self._team.save(self._step, state, self._labels, loop)
         self._labels, self._save_wanted = [], False
-        self._saved_step, self._saved_at = self._step, time.monotonic()
+        self._saved_step = self._step
+        self._cadence.restart()
 
     def _leave(self) -> NoReturn:
         reason = self._signals.reason or "a signal to another rank"
@@ -560,15 +560,3 @@ class Run:
             raise Error(
                 f"The run in {self._folder} is closed. Make this call inside its 'with' block, or before close()."
             )
-
-
-def save_interval(save_every: Any) -> tuple[int | None, float | None]:
-    """`save_every` as steps or as seconds."""
-    if save_every is None:
-        return None, None
-    if not isinstance(save_every, str) or save_every.isdecimal():
-        return whole_number(int(save_every) if isinstance(save_every, str) else save_every, "save_every"), None
-    try:
-        return None, durations.parse(save_every)
-    except ValueError as error:
-        raise ConfigError(f"save_every: {error}, or give a number of steps.") from None

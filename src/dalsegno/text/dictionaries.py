@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from dalsegno.errors import ConfigError
+from dalsegno.errors import ConfigError, extra_needed
 from dalsegno.text.pinyin import numbered
 
 # Where both sources give a reading that is rare or out of date for the character alone.
@@ -21,9 +21,7 @@ class Dictionaries:
             from pypinyin import constants
             from pypinyin_dict.phrase_pinyin_data import cc_cedict
         except ImportError as error:
-            raise ConfigError(
-                f'Reading Chinese characters needs the mandarin extra ({error}): pip install ".[mandarin]"'
-            ) from None
+            raise ConfigError(f"{error}. Reading Chinese characters {extra_needed('mandarin')}") from None
 
         class Scorer(g2pM.G2pM):  # type: ignore[misc]
             def fc_layer(self, inputs: Any) -> Any:  # Its `predict` keeps only the winner.

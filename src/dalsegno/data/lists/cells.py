@@ -106,3 +106,8 @@ def _literal(lines: list[str], separator: str) -> list[Row]:
         firsts = [line.partition(separator)[2][:1] for line in lines[:500] if separator in line]
         pattern += "(?! )" if 2 * firsts.count(" ") < len(firsts) else ""
     return [Row(number, re.split(pattern, line), line) for number, line in enumerate(lines, 1)]
+
+
+def width_of(row: Row) -> int:
+    """How many cells it has, without the empty ones at its end."""
+    return max(index for index, cell in enumerate(row.cells, 1) if cell)

@@ -1,27 +1,22 @@
 """Lists in columns, with a header or in one of the field's customary layouts."""
 
-import difflib
-import re
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from dalsegno.data.clips import Listing
-from dalsegno.data.lists import cells, fields
-from dalsegno.data.lists.cells import Row
+from dalsegno.data.lists import cells, fields, guessing
+from dalsegno.data.lists.cells import Row, width_of
 from dalsegno.data.lists.fields import Record, names_audio
 from dalsegno.errors import DataError, listing
 
 _TITLE_ROWS = 20
-_LJSPEECH = ["path", "raw", "text"]
 _LAYOUT_NAMES = {
     "path raw text": "LJSpeech",
     "path speaker language text": "GPT-SoVITS",
     "path speaker phonemes text": "FastSpeech 2",
 }
 _CUSTOMARY = {*_LAYOUT_NAMES.values(), "path", "path|text", "path|speaker|text"}
-_LANGUAGE = r"(?i)(en|zh|ja|jp|ko|kr|yue|de|fr|es|it|pt|ru|nl|pl|ar|hi|tr|vi)([-_][a-z]{2,4})?"
 
 
 def read(source: Path, text: str, columns: Sequence[str] | None) -> Listing:
@@ -45,7 +40,7 @@ def read(source: Path, text: str, columns: Sequence[str] | None) -> Listing:
     ]
     if not rows:
         return result
-    names = list(columns or (_from_header(source, header, result) if header else _guess(source, rows)))
+    names = list(columns or (_from_header(source, header, result) if header else guessing.names_of(source, rows)))
     result.layout = "list with a header" if header else _LAYOUT_NAMES.get(" ".join(names), "|".join(names))
     if not (header or columns or result.layout in _CUSTOMARY):
         result.notes.append(
@@ -83,10 +78,6 @@ def _without_margin(rows: list[Row]) -> list[Row]:
     return [row._replace(cells=row.cells[margin:]) for row in rows] if margin else rows
 
 
-def _width(row: Row) -> int:
-    return max(index for index, cell in enumerate(row.cells, 1) if cell)
-
-
 def _beginning(rows: list[Row]) -> tuple[int, Row | None]:
     """The index of the first clip's row, and the header above it."""
     top = rows[:_TITLE_ROWS]
@@ -106,7 +97,7 @@ def _beginning(rows: list[Row]) -> tuple[int, Row | None]:
         ),
         0,
     )
-    return wide if 2 * sum(_width(row) > 1 for row in rows) >= len(rows) else 0, None
+    return wide if 2 * sum(width_of(row) > 1 for row in rows) >= len(rows) else 0, None
 
 
 def _from_header(source: Path, header: Row, result: Listing) -> list[str]:
@@ -116,7 +107,7 @@ def _from_header(source: Path, header: Row, result: Listing) -> list[str]:
         raise DataError(f"{source}, line {header.line}: two columns are named '{repeated[0]}'. Rename one of them.")
     if unused := [cell for cell in header.cells if cell and cell not in chosen]:
         result.notes.append(f"Columns that are not used: {listing(unused)}. To use one, name them all with --columns.")
-    return [chosen.get(cell, "-") for cell in header.cells[: _width(header)]]
+    return [chosen.get(cell, "-") for cell in header.cells[: width_of(header)]]
 
 
 def _misfit(
@@ -135,81 +126,3 @@ def _misfit(
     if 1 < len(found) < (needed if has_header or "raw" in names else len(names)):
         return f"it has {len(found)} columns where the list has {len(names)}", f"Add the missing {shown}"
     return None
-
-
-def _guess(source: Path, rows: list[Row]) -> list[str]:
-    """The fields of a list without a header, from what its columns hold."""
-    sample = rows[:: len(rows) // 2000 + 1]
-    widths = Counter(map(_width, sample))
-    # Rows without text are narrower, and rows with a stray separator wider, but neither is the rule.
-    width = max(widths, key=lambda count: (count > 1, widths[count], -count))
-    awaits_text = all(len(row.cells) > width for row in sample if _width(row) > 1)
-    if awaits_text and widths[width + 1]:
-        width, awaits_text = width + 1, False
-    table = list(zip(*(row.cells[:width] for row in sample if _width(row) == width), strict=True))
-    place = max(
-        range(width), key=lambda index: (sum(map(names_audio, table[index])), not _is_prose(table[index]), -index)
-    )
-    others = [column for index, column in enumerate(table) if index != place]
-    numbers = [_are_measures(column, alone=len(others) == 1) for column in others]
-    words = [column for column, skip in zip(others, numbers, strict=True) if not skip]
-    if awaits_text and len(words) == 2 and _share(words[1], _LANGUAGE) == 1:
-        return ["path", "speaker", "language", "text"]
-    rest = _roles(words)
-    # In `a.wav, Well, that is so` nothing tells a speaker from the sentence's first word.
-    spaced = all(", " in row.raw and not re.search(r'[|\t;"]|,\S', row.raw) for row in sample)
-    # One column of numbers is a duration, which is of no use. Two may be a start and an end, or a start and a duration.
-    if rest is None or sum(numbers) > 1 or (spaced and len(words) > 1 and not _repeats(words[0])):
-        example = " | ".join(column[0][:30] for column in table)
-        hint = ",".join(["path", *["-"] * (width - 2), "text"])
-        raise DataError(
-            f"{source} has {width} columns and no header, and it is not clear which is which: {example}. Name them "
-            f"with --columns, as in --columns {hint}; the names are path, text, speaker, language, start, end, "
-            "duration, and - for none."
-        )
-    names = ["-" if skip else rest.pop(0) for skip in numbers]
-    return [*names[:place], "path", *names[place:]]
-
-
-def _are_measures(column: Sequence[str], *, alone: bool) -> bool:
-    """Seconds, or counts of samples; not the numbers of speakers, which a spreadsheet may write as `7.0`."""
-    if alone:
-        return _share(column, r"\d+\.\d+|[1-9]\d{4,6}") == 1
-    return _share(column, r"\d+([.,]\d+)?") == 1 and _share(column, r"\d+[.,]0*[1-9]\d*") > 0
-
-
-def _roles(columns: Sequence[Sequence[str]]) -> list[str] | None:
-    if len(columns) < 2:
-        return ["text"] * len(columns)
-    if len(columns) == 3 and _share(columns[1], r"\{.*\}") > 0.8:
-        return ["speaker", "phonemes", "text"]
-    if len(columns) == 3 and _share(columns[1], r"(?i)[a-z]{2,3}([-_][a-z]{2,4})?") > 0.8 and not _is_prose(columns[0]):
-        return ["speaker", "language", "text"]
-    if len(columns) > 2:
-        return None
-    second, third = columns
-    pairs = list(zip(second, third, strict=True))[:50]
-    alike = statistics.median(difflib.SequenceMatcher(None, a.lower()[:200], b.lower()[:200]).ratio() for a, b in pairs)
-    if alike > 0.8 or (_is_prose(second) and _is_prose(third)):
-        return _LJSPEECH[1:] if alike > 0.5 else None
-    if _is_prose(second):
-        return ["text", "language" if _share(third, _LANGUAGE) == 1 else "speaker"]
-    if _is_prose(third) or _share(second, r"\d+(\.0)?") == 1:
-        return ["speaker", "text"]
-    # Both are short. A speaker comes back again and again, and is neither a sentence nor, after a name, a number.
-    is_label = _repeats(second) and _share(second, r".*[.!?。！？]") == 0 and _share(third, r"\d+") < 1
-    return ["speaker", "text"] if is_label and len(set(second)) <= len(set(third)) else None
-
-
-def _repeats(column: Sequence[str]) -> bool:
-    return len(set(column)) < len(column) or len(column) == 1
-
-
-def _share(column: Sequence[str], pattern: str) -> float:
-    return sum(bool(re.fullmatch(pattern, cell)) for cell in column) / len(column)
-
-
-def _is_prose(column: Sequence[str]) -> bool:
-    """Sentences, as opposed to labels, which are short or keep coming back."""
-    words = statistics.median(len(re.findall(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+", cell)) for cell in column)
-    return words >= 3 and 2 * len(set(column)) > len(column)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dalsegno.audio import decoding
-from dalsegno.errors import ConfigError
+from dalsegno.errors import ConfigError, extra_needed
 
 MAX_SECONDS = 30
 RATE = 16000
@@ -17,7 +17,7 @@ class Whisper:
         try:
             import transformers
         except ImportError:
-            raise ConfigError('Whisper needs the transcribe extra: pip install ".[transcribe]"') from None
+            raise ConfigError(f"Whisper {extra_needed('transcribe')}") from None
         import torch
 
         transformers.logging.set_verbosity_error()

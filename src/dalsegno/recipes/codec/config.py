@@ -9,9 +9,9 @@ from pydantic import Field
 from dalsegno.audio import Mel
 from dalsegno.config.values import merge
 from dalsegno.errors import suggest
-from dalsegno.recipes.adversarial import Discriminators
-from dalsegno.recipes.optimizing import AdversarialOptim
-from dalsegno.recipes.settings import Count, Fraction, Positive, RecipeConfig, Section, Weight
+from dalsegno.recipes import presets
+from dalsegno.recipes.contesting import ContestConfig
+from dalsegno.recipes.settings import Count, Fraction, Positive, Section, Weight
 
 
 class Spectral(Section):
@@ -90,28 +90,20 @@ class Loss(Section):
     draft: Weight
 
 
-class CodecConfig(RecipeConfig):
-    """Steps up to `adversarial_after` go without the discriminators. `segment` is in samples.
-
-    Each segment is turned down by up to `attenuation_db`, most by little, so that the codec learns quiet sound too.
-    """
+class CodecConfig(ContestConfig):
+    """A segment is turned down by up to `attenuation_db`, mostly by little, so that it learns quiet sound too."""
 
     sample_rate: Annotated[int, Field(ge=4000, le=192_000)]
-    segment: Count
     attenuation_db: Weight = 24
-    adversarial_after: Annotated[int, Field(ge=0)]
-    ema_decay: Fraction
     network: Annotated[Spectral | Waveform, Field(discriminator="name")]
     quantizer: Quantizer
-    discriminators: Discriminators
-    optim: AdversarialOptim
     loss: Loss
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _over_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Fill in what the preset and the named network imply."""
-        size = given["preset"] if given.get("preset") in tuple(_PRESETS) else "small"
+        size = presets.size_in(given)
         if isinstance(network := given.get("network"), str):
             given = given | {"network": (network := {"name": network})}
         name = "waveform" if size == "base" else "spectral"
@@ -161,7 +153,6 @@ class CodecConfig(RecipeConfig):
 _SMALL: dict[str, Any] = {
     "steps": 3000,
     "batch_size": 16,
-    "save_every": "1min",
     "validate_every": 500,
     "sample_rate": 16000,
     "segment": 6400,
@@ -180,10 +171,6 @@ _SMALL: dict[str, Any] = {
     "loss": {"mel": 45, "spectral": 360, "commitment": 90, "adversarial": 1, "feature": 2, "draft": 45},
 }
 _TINY = {
-    "steps": 20,
-    "batch_size": 4,
-    "save_every": 10,
-    "validate_every": 10,
     "segment": 3200,
     "adversarial_after": 4,
     "quantizer": {"codebooks": 3, "size": 32, "dim": 8, "decay": 0.8},
@@ -193,8 +180,6 @@ _TINY = {
 _BASE = {
     "steps": 600_000,
     "batch_size": 32,
-    "workers": 4,
-    "save_every": "10min",
     "validate_every": 5000,
     "keep": {"every": 100_000},
     "sample_rate": 24000,
@@ -211,7 +196,7 @@ _BASE = {
     "optim": {"lr": 3e-4, "discriminator_lr": 3e-4, "ramp": 500, "half_life": 200_000, "max_norm": 1000},
     "loss": {"spectral": 45},
 }
-_PRESETS = {"tiny": merge(_SMALL, _TINY), "small": _SMALL, "base": merge(_SMALL, _BASE)}
+_PRESETS = presets.sized(_SMALL, tiny=_TINY, base=_BASE)
 _NETWORKS: dict[str, dict[str, dict[str, Any]]] = {
     "spectral": {
         "tiny": {"n_fft": 512, "hop_length": 160, "channels": 32, "hidden": 64, "layers": 1, "projections": 2},

@@ -8,51 +8,27 @@ from torch.nn import functional
 
 import dalsegno as ds
 from dalsegno.audio import MelTransform
-from dalsegno.data.clips import Clip
-from dalsegno.data.segments import Segments
 from dalsegno.nn import losses
 from dalsegno.recipes import excerpts
-from dalsegno.recipes.adversarial import Judges
 from dalsegno.recipes.codec.config import CodecConfig
 from dalsegno.recipes.codec.model import Autoencoder
 from dalsegno.recipes.codec.quantizer import perplexity
 from dalsegno.recipes.codec.spectral import Analysis, SpectralDecoder
-from dalsegno.recipes.optimizing import adamw
-from dalsegno.recipes.recipe import Setup, Trainer
-from dalsegno.recipes.starting import Init
+from dalsegno.recipes.contesting import ContestTrainer
+from dalsegno.recipes.recipe import Setup
 
-_SAMPLES = 3
 _VECTORS_PER_CODE = 16
 _DISTANCES = 2**26  # That k-means may hold at once.
 
 
-class CodecTrainer(Trainer):
+class CodecTrainer(ContestTrainer[CodecConfig]):
     """An autoencoder against its discriminators."""
 
-    dataset: Segments
-
     def __init__(self, config: CodecConfig, setup: Setup) -> None:
-        self.config, self.updates = config, setup.updates
-        rate, device = config.sample_rate, setup.updates.device
-        self.dataset = Segments(setup.clips, sample_rate=rate, length=config.segment)
-        self.phases = [1, config.adversarial_after + 1] if config.adversarial_after else [1]
-        self.held_out = [clip.load(rate) for clip in excerpts.spread(setup.held_out)]
-
+        device = setup.updates.device
         self.analysis, self.to_mel = Analysis(config.mel).to(device), MelTransform(config.mel)
         self.codec = Autoencoder(config).to(device)
-        self.discriminators = Judges(config.discriminators).to(device)
-        self.ema = ds.EMA(self.codec, config.ema_decay, warmup=True)
-        self.opt_g, self.sched_g = adamw(self.codec.parameters(), config.optim.lr, config.optim)
-        self.opt_d, self.sched_d = adamw(self.discriminators.parameters(), config.optim.discriminator_lr, config.optim)
-        names = ("codec", "discriminators", "ema", "opt_g", "opt_d", "sched_g", "sched_d")
-        self.tracked = {name: getattr(self, name) for name in names}
-
-    def clip(self, index: int) -> Clip:
-        return self.dataset.clip(index)
-
-    def start_from(self, init: Init) -> None:
-        init.load("codec", self.codec, init.weights)
-        self.discriminators.start_from(init)
+        super().__init__(config, setup, config.sample_rate, "codec", self.codec)
 
     def step(self, batch: Tensor, step: int) -> dict[str, Any]:
         config, updates, quantizer = self.config, self.updates, self.codec.quantizer
@@ -63,17 +39,8 @@ class CodecTrainer(Trainer):
         terms, fake = self._reconstruct(quantized.latents, real, judged=step > config.adversarial_after)
         terms["commitment"] = quantized.commitment
 
-        critique: dict[str, Tensor] = {}
-        if fake is not None:
-            against, critique = self.discriminators.contest(
-                real, fake, updates, self.opt_d, self.sched_d, config.optim.max_norm
-            )
-            terms |= against
-
-        values = {"loss": terms | critique, "lr": self.opt_g.param_groups[0]["lr"]}
-        weighted = {name: getattr(config.loss, name) * term for name, term in terms.items()}
-        # Only a step that was finite on every rank may move the codebooks.
-        if updates.apply(weighted, self.opt_g, self.sched_g, config.optim.max_norm):
+        values, changed = self.descend(terms, real, fake)
+        if changed:  # Only a step that was finite on every rank may move the codebooks.
             values["revived_codes"] = quantizer.update(quantized).sum()
             values |= {
                 "codebook_use": _numbered(quantizer.use()),
@@ -97,11 +64,8 @@ class CodecTrainer(Trainer):
                 errors.append((output - target).abs().flatten())
                 if number == 1 and len(self.config.rates) > 1:
                     values["lowest_rate"] = ds.Audio(decoded([block[:1] for block in tokens], len(real)), rate)
-                if number <= _SAMPLES:
-                    values[f"sample_{number}"] = ds.Audio(fake, rate)
-                    values[f"spectrogram_{number}"] = ds.Spectrogram(output, target=target)
-                    if step == 0:
-                        values[f"target_{number}"] = ds.Audio(real, rate)
+                if number <= excerpts.SHOWN:
+                    values |= excerpts.shown(number, step, rate, (fake, real), (output, target))
         return {"mel": torch.cat(errors).mean(), **values}
 
     def _encode(self, batch: Tensor) -> tuple[Tensor, Tensor]:

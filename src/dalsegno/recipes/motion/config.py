@@ -6,6 +6,7 @@ import pydantic
 from pydantic import Field
 
 from dalsegno.config.values import merge
+from dalsegno.recipes import presets
 from dalsegno.recipes.settings import Count, Fraction, Positive, RecipeConfig, Section, Weight
 
 
@@ -57,14 +58,12 @@ class MotionConfig(RecipeConfig):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _over_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
-        size = given.get("preset")
-        return merge(_PRESETS[size if isinstance(size, str) and size in _PRESETS else "small"], given)
+        return merge(_PRESETS[presets.size_in(given)], given)
 
 
 _SMALL: dict[str, Any] = {
     "steps": 3000,
     "batch_size": 16,
-    "save_every": "1min",
     "validate_every": 500,
     "frame_rate": 20,
     "model": {
@@ -86,10 +85,6 @@ _SMALL: dict[str, Any] = {
     "optim": {"lr": 4e-3, "weight_decay": 0.1, "ramp": 100, "floor": 0.1, "max_norm": 5},
 }
 _TINY = {
-    "steps": 20,
-    "batch_size": 4,
-    "save_every": 10,
-    "validate_every": 10,
     "model": {"components": 8, "context": 2, "blocks": 2, "hidden": 16},
     "segment": 10,
     "practice": {"frames": 3},
@@ -99,7 +94,6 @@ _BASE = {
     "steps": 80_000,
     "batch_size": 100,
     "workers": 2,
-    "save_every": "10min",
     "validate_every": 2000,
     "keep": {"every": 20_000},
     "model": {
@@ -118,4 +112,4 @@ _BASE = {
     "ema_decay": 0.999,
     "optim": {"lr": 1e-3, "weight_decay": 0, "ramp": 1000},
 }
-_PRESETS = {"tiny": merge(_SMALL, _TINY), "small": _SMALL, "base": merge(_SMALL, _BASE)}
+_PRESETS = presets.sized(_SMALL, tiny=_TINY, base=_BASE)

@@ -11,6 +11,7 @@ from dalsegno import files
 from dalsegno.audio import Mel
 from dalsegno.config.values import merge
 from dalsegno.errors import ConfigError
+from dalsegno.recipes import presets
 from dalsegno.recipes.settings import Count, Fraction, Positive, RecipeConfig, Section, Weight, mel_fields
 from dalsegno.text import lexicon
 
@@ -113,8 +114,7 @@ class TTSConfig(RecipeConfig):
     def _over_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Fill in what the preset and the named mel definition imply."""
         given = given | {"mel": mel_fields(given.get("mel", {}), "hifigan")}
-        size = given.get("preset")
-        return merge(_PRESETS[size if isinstance(size, str) and size in _PRESETS else "small"], given)
+        return merge(_PRESETS[presets.size_in(given)], given)
 
     @pydantic.field_validator("sentences", mode="before")
     @classmethod
@@ -130,8 +130,6 @@ class TTSConfig(RecipeConfig):
 _BASE: dict[str, Any] = {
     "steps": 200_000,
     "batch_size": 64,
-    "workers": 4,
-    "save_every": "10min",
     "validate_every": 1000,
     "max_seconds": 30,
     "stop_patience": 30,
@@ -152,13 +150,11 @@ _BASE: dict[str, Any] = {
         "frames_per_step": 1,
         "dropout": 0.5,
     },
-    "optim": {"lr": 1e-3, "decay_after": 45_000, "decay": 1e-4, "plateau_patience": 10},
+    "optim": {"lr": 1e-3, "min_lr": 1e-5, "decay_after": 45_000, "decay": 1e-4, "plateau_patience": 10},
 }
 _SMALL = {
     "steps": 2000,
     "batch_size": 16,
-    "workers": 0,
-    "save_every": "1min",
     "validate_every": 200,
     "stop_patience": 5,
     "ema_decay": 0.99,
@@ -180,13 +176,9 @@ _SMALL = {
     "optim": {"lr": 3e-3, "min_lr": 1e-4, "decay_after": 1200, "decay": 2e-3, "plateau_patience": 2},
 }
 _TINY = {
-    "steps": 20,
-    "batch_size": 4,
-    "save_every": 10,
-    "validate_every": 10,
     "model": dict.fromkeys(
         ("embedding", "encoder", "prenet", "attention_rnn", "attention", "decoder_rnn", "postnet"), 16
     )
     | {"encoder_layers": 1, "location_filters": 4, "postnet_layers": 2, "frames_per_step": 8},
 }
-_PRESETS = {"tiny": merge(merge(_BASE, _SMALL), _TINY), "small": merge(_BASE, _SMALL), "base": _BASE}
+_PRESETS = presets.sized(merge(_BASE, _SMALL), tiny=_TINY, base=_BASE)

@@ -1,8 +1,8 @@
 """One step of Tacotron's training, and its validation."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ import dalsegno as ds
 from dalsegno.audio.mel import log_factor
 from dalsegno.data import BucketSampler, Clip, PadCollate
 from dalsegno.errors import ConfigError, DataError, listing
+from dalsegno.recipes import excerpts
 from dalsegno.recipes.recipe import Setup, Trainer
 from dalsegno.recipes.starting import Init
 from dalsegno.recipes.tts import losses, model
@@ -20,8 +21,6 @@ from dalsegno.recipes.tts.schedule import Schedule
 from dalsegno.recipes.tts.script import Phrase, Script
 from dalsegno.recipes.tts.utterances import Utterances
 from dalsegno.recipes.voicing import voicer
-
-T = TypeVar("T")
 
 _VALIDATED_CLIPS = 100
 _MEASURED_CLIPS = 32
@@ -47,7 +46,7 @@ class TTSTrainer(Trainer):
             )
         self.dataset = Utterances(setup.clips, config, known)
         self.held_out = Utterances(
-            sorted(_spread(setup.held_out, _VALIDATED_CLIPS), key=lambda clip: clip.seconds), config, known
+            sorted(excerpts.evenly(setup.held_out, _VALIDATED_CLIPS), key=lambda clip: clip.seconds), config, known
         )
         seconds = [clip.seconds for clip in setup.clips]
         # Batches of equal audio take equal memory. They hold `batch_size` clips of the mean length.
@@ -56,7 +55,9 @@ class TTSTrainer(Trainer):
         self.samples = self._samples(setup)
 
         self.model = model.build(config, known)
-        frames = torch.cat([self.dataset.mel(index) for index in _spread(range(len(seconds)), _MEASURED_CLIPS)], 1)
+        frames = torch.cat(
+            [self.dataset.mel(index) for index in excerpts.evenly(range(len(seconds)), _MEASURED_CLIPS)], 1
+        )
         self.model.mel_mean.copy_(frames.mean(1, keepdim=True))
         self.model.mel_scale.copy_((frames - self.model.mel_mean).square().mean().sqrt().clamp_min(0.1))
         self.model.to(setup.updates.device)
@@ -139,7 +140,7 @@ class TTSTrainer(Trainer):
         """What validation says, and in whose voice: all of the user's sentences, or the start of some held-out ones."""
         script, speakers = Script(self.config, self.conventions), self.conventions.speakers
         if not self.config.sentences:
-            clips = _spread(setup.held_out, _SAMPLES)
+            clips = excerpts.evenly(setup.held_out, _SAMPLES)
             return [(script.phrases(clip.text or "")[0][0], self.conventions.row(clip.speaker)) for clip in clips]
         samples = []
         for number, text in enumerate(self.config.sentences):
@@ -151,7 +152,3 @@ class TTSTrainer(Trainer):
                 setup.tell(f"In sentences, {text[:60]!r} has what no training text has: {listing(untrained)}.")
             samples += [(phrase, number % len(speakers)) for phrase in phrases]
         return samples
-
-
-def _spread(items: Sequence[T], most: int) -> Sequence[T]:
-    return items[:: -(-len(items) // most)]

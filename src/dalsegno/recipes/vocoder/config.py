@@ -9,9 +9,9 @@ from pydantic import Field
 from dalsegno.audio import Mel
 from dalsegno.config.values import merge
 from dalsegno.errors import suggest
-from dalsegno.recipes.adversarial import Discriminators
-from dalsegno.recipes.optimizing import AdversarialOptim
-from dalsegno.recipes.settings import Count, Fraction, Positive, RecipeConfig, Section, Weight, mel_fields
+from dalsegno.recipes import presets
+from dalsegno.recipes.contesting import ContestConfig
+from dalsegno.recipes.settings import Count, Positive, Section, Weight, mel_fields
 
 
 class Fourier(Section):
@@ -62,16 +62,11 @@ class Loss(Section):
     draft: Weight = 100
 
 
-class VocoderConfig(RecipeConfig):
-    """Steps up to `adversarial_after` use the reconstruction losses alone. `segment` is in samples."""
+class VocoderConfig(ContestConfig):
+    """`mel` is the definition of its input."""
 
     mel: Mel
-    segment: Count
-    adversarial_after: Annotated[int, Field(ge=0)]
-    ema_decay: Fraction
     generator: Annotated[Fourier | HiFiGAN, Field(discriminator="name")]
-    discriminators: Discriminators
-    optim: AdversarialOptim
     loss: Loss
 
     @pydantic.model_validator(mode="before")
@@ -81,8 +76,7 @@ class VocoderConfig(RecipeConfig):
         given = given | {"mel": mel_fields(given.get("mel", {}), "hifigan")}
         if isinstance(given.get("generator"), str):
             given["generator"] = {"name": given["generator"]}
-        size = given.get("preset")
-        preset = _PRESETS[size if isinstance(size, str) and size in _PRESETS else "small"]
+        preset = _PRESETS[size := presets.size_in(given)]
         generator = given.get("generator")
         name = str(generator.get("name", "fourier")) if isinstance(generator, dict) else "fourier"
         if name in _HIFIGANS:
@@ -135,7 +129,6 @@ def _kernels(rates: list[int]) -> list[int]:
 _SMALL: dict[str, Any] = {
     "steps": 1200,
     "batch_size": 8,
-    "save_every": "1min",
     "validate_every": 200,
     "segment": 8192,
     "adversarial_after": 600,
@@ -153,10 +146,6 @@ _SMALL: dict[str, Any] = {
     "loss": {"mel": 45, "spectral": 100, "adversarial": 1, "feature": 2},
 }
 _TINY = {
-    "steps": 20,
-    "batch_size": 4,
-    "save_every": 10,
-    "validate_every": 10,
     "segment": 4096,
     "adversarial_after": 4,
     "generator": {"channels": 32, "hidden": 64, "layers": 2, "projections": 1},
@@ -166,8 +155,6 @@ _TINY = {
 _BASE = {
     "steps": 1_000_000,
     "batch_size": 16,
-    "workers": 4,
-    "save_every": "10min",
     "validate_every": 5000,
     "keep": {"every": 100_000},
     "segment": 16384,
@@ -178,7 +165,7 @@ _BASE = {
     "optim": {"lr": 5e-4, "discriminator_lr": 5e-4, "ramp": 500, "half_life": 250_000, "max_norm": 1000},
     "loss": {"mel": 45, "spectral": 0, "adversarial": 1, "feature": 2},
 }
-_PRESETS = {"tiny": merge(_SMALL, _TINY), "small": _SMALL, "base": merge(_SMALL, _BASE)}
+_PRESETS = presets.sized(_SMALL, tiny=_TINY, base=_BASE)
 
 _V1 = {
     "channels": 512,

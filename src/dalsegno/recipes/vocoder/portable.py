@@ -17,7 +17,7 @@ from torch.nn.utils import parametrize
 from dalsegno import audio
 from dalsegno.audio.inversion import MOMENTUM
 from dalsegno.audio.mel import left_padding
-from dalsegno.errors import Error
+from dalsegno.errors import Error, extra_needed
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.fourier import SOFTNESS, FourierGenerator
@@ -73,7 +73,7 @@ def write(config: VocoderConfig, weights: Mapping[str, Any], path: Path) -> str:
         import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError as error:
-        raise Error('Exporting to ONNX needs an extra. In dalsegno\'s folder: pip install ".[onnx]"') from error
+        raise Error(f"Exporting to ONNX {extra_needed('onnx')}") from error
     generator = model.build_generator(config).eval()
     warm_start(generator, weights)
     for part in list(generator.modules()):

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from dalsegno.audio import Mel
 from dalsegno.config.values import merge
+from dalsegno.recipes import presets
 from dalsegno.recipes.optimizing import Optim
 from dalsegno.recipes.settings import Count, Fraction, RecipeConfig, Section, Weight, mel_fields
 from dalsegno.recipes.voice.content import BUILT_IN
@@ -84,8 +85,7 @@ class VoiceConfig(RecipeConfig):
         given = given | {"mel": mel_fields(given.get("mel", {}), "hifigan")}
         if isinstance(given.get("content"), str):
             given["content"] = {"encoder": given["content"]}
-        size = given.get("preset")
-        return merge(_PRESETS[size if isinstance(size, str) and size in _PRESETS else "small"], given)
+        return merge(_PRESETS[presets.size_in(given)], given)
 
     @pydantic.model_validator(mode="after")
     def _agrees(self) -> Self:
@@ -106,7 +106,6 @@ class VoiceConfig(RecipeConfig):
 _SMALL: dict[str, Any] = {
     "steps": 3000,
     "batch_size": 12,
-    "save_every": "1min",
     "validate_every": 500,
     "segment": 40,
     "ema_decay": 0.995,
@@ -124,10 +123,6 @@ _SMALL: dict[str, Any] = {
     "optim": {"lr": 3e-3, "betas": [0.9, 0.99], "ramp": 50, "half_life": 1000, "max_norm": 2},
 }
 _TINY = {
-    "steps": 20,
-    "batch_size": 4,
-    "save_every": 10,
-    "validate_every": 10,
     "segment": 16,
     "content": {"encoder": BUILT_IN},
     "synthesiser": {"channels": 32, "layers": 2, "bands": 24, "bottleneck": 16},
@@ -137,8 +132,6 @@ _TINY = {
 _BASE = {
     "steps": 200_000,
     "batch_size": 48,
-    "workers": 4,
-    "save_every": "10min",
     "validate_every": 2000,
     "keep": {"every": 50_000},
     "segment": 172,
@@ -147,4 +140,4 @@ _BASE = {
     "refiner": {"channels": 512, "layers": 12, "after": 2000, "steps": 20, "temperature": 0.8},
     "optim": {"lr": 5e-4, "ramp": 1000, "half_life": 50_000},
 }
-_PRESETS = {"tiny": merge(_SMALL, _TINY), "small": _SMALL, "base": merge(_SMALL, _BASE)}
+_PRESETS = presets.sized(_SMALL, tiny=_TINY, base=_BASE)

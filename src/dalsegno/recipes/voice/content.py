@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 
 from dalsegno.audio import Mel, MelTransform
-from dalsegno.errors import ConfigError
+from dalsegno.errors import ConfigError, extra_needed
 
 RATE, HOP = 16000, 320
 BUILT_IN = "cepstra"
@@ -49,7 +49,7 @@ class Pretrained:
             import transformers
         except ImportError:
             raise ConfigError(
-                f"The content encoder '{name}' needs dalsegno's voice extra: pip install \".[voice]\". "
+                f"The content encoder '{name}' {extra_needed('voice')}\n"
                 f"To train without it, set content.encoder={BUILT_IN}."
             ) from None
         transformers.logging.set_verbosity_error()

@@ -24,7 +24,6 @@ from dalsegno.recipes.voice.features import Analyser, Features
 from dalsegno.recipes.voice.model import NEPERS, Refiner, Voice
 from dalsegno.recipes.voice.swapping import Swapper
 
-_SAMPLES = 3
 _LOSS_LEVEL = -20  # LUFS. Losses are taken at this level, so a quiet singer counts as much as a loud one.
 
 
@@ -125,7 +124,7 @@ class VoiceTrainer(Trainer):
     def validate(self, step: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
         errors: dict[str, Mean] = defaultdict(Mean)
-        rate, shown = self.config.mel.sample_rate, range(0, len(self.held_out), -(-len(self.held_out) // _SAMPLES))
+        rate, shown = self.config.mel.sample_rate, excerpts.evenly(range(len(self.held_out)), excerpts.SHOWN)
         with self.ema.applied():
             for index, (real, features, speaker) in enumerate(self.held_out):
                 made, frames = rendering.synthesise(self.model, features, speaker)[: len(real)], len(features.hertz)
@@ -136,16 +135,13 @@ class VoiceTrainer(Trainer):
                 if index not in shown:
                     continue
                 number = shown.index(index) + 1
-                values[f"sample_{number}"] = ds.Audio(made, rate)
-                values[f"spectrogram_{number}"] = ds.Spectrogram(rough, target=target)
+                values |= excerpts.shown(number, step, rate, (made, real), (rough, target))
                 if self.model.refiner:
                     refined = rendering.refine(self.model, rough, features, speaker)
                     values[f"refined_{number}"] = ds.Spectrogram(refined, target=target)
                 if len(self.speakers) > 1:
                     other = rendering.synthesise(self.model, features, (speaker + 1) % len(self.speakers))
                     values[f"converted_{number}"] = ds.Audio(other[: len(real)], rate)
-                if step == 0:
-                    values[f"target_{number}"] = ds.Audio(real, rate)
         # The refiner is judged by its loss. The error of its samples would favour one that adds no detail.
         figures = {name: mean.value or 0.0 for name, mean in errors.items()}
         return {"loss": sum(figures.values()), **figures, **values}

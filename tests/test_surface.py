@@ -1,0 +1,72 @@
+"""Every public name, argument, command, flag and config key. Programs rely on them, so each is kept for good.
+
+After adding one on purpose: python tests/test_surface.py > tests/surface.txt
+A line of that file may gain optional parts. It may never lose any, or go.
+"""
+
+import importlib
+import inspect
+import pkgutil
+from pathlib import Path
+
+import dalsegno as ds
+from dalsegno import cli
+from dalsegno.recipes import recipe
+
+
+def signature(function):
+    found = inspect.signature(function)
+    parameters = [
+        each.replace(annotation=each.empty, default=... if len(repr(each.default)) > 40 else each.default)
+        for each in found.parameters.values()
+        if each.name != "self"
+    ]
+    return str(found.replace(parameters=parameters, return_annotation=found.empty)).replace("Ellipsis", "...")
+
+
+def members(name, kind):
+    own = {key for base in kind.__mro__ if base.__module__.startswith("dalsegno") for key in vars(base)}
+    for key in sorted(key for key in own if not key.startswith("_") or key == "__call__"):
+        yield f"{name}.{key}" + (signature(member) if callable(member := getattr(kind, key)) else "")
+
+
+def library():
+    packages = [f"dalsegno.{each.name}" for each in pkgutil.iter_modules(ds.__path__) if each.ispkg]
+    for module in map(importlib.import_module, ["dalsegno", *packages]):
+        for key in getattr(module, "__all__", ()):
+            name, value = f"{module.__name__}.{key}", getattr(module, key)
+            is_class = inspect.isclass(value)
+            yield name + ("" if is_class and issubclass(value, Exception) else signature(value))
+            yield from members(name, value) if is_class else ()
+
+
+def keys(values, prefix=""):
+    for key, value in values.items():
+        yield from keys(value, f"{prefix}{key}.") if isinstance(value, dict) and value else [prefix + key]
+
+
+def recipes():
+    for name in recipe.NAMES:
+        kind = recipe.named(name)
+        yield from members(f"<{name} model>", kind.model)
+        for key in sorted({*keys(kind.config(recipe=name, preset="small").model_dump())}):
+            yield f"train {name} {key}="
+
+
+def commands():
+    app = cli._application()
+    for name in sorted(name for name in app if not name.startswith("-")):
+        for argument in app[name].assemble_argument_collection(default_parameter=app.default_parameter):
+            yield f"dalsegno {name} {' '.join(argument.names)}" + " (required)" * argument.required
+
+
+def surface():
+    return [*library(), *recipes(), *commands()]
+
+
+def test_the_public_surface_is_the_recorded_one():
+    assert surface() == Path(__file__).with_name("surface.txt").read_text("utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
