@@ -6,7 +6,6 @@ from unittest import mock
 
 # Tests run side by side and start processes of their own; idle OpenMP threads would spin against each other.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-os.environ["NUMBA_DISABLE_JIT"] = "1"  # librosa, the reference for mels, would compile for 20 seconds.
 
 import hypothesis
 import pytest
