@@ -48,6 +48,7 @@ def griffin_lim(log_mel: Tensor, mel: Mel, *, iterations: int = 32) -> Tensor:
     return stft.synthesise(magnitude * phasors, window, mel.hop_length, left_padding(mel))
 
 
+@torch.no_grad()
 def consistent(
     magnitude: Tensor, phasors: Tensor, window: Tensor, mel: Mel, iterations: int, *, softness: float = 0.0
 ) -> Tensor:
@@ -57,10 +58,19 @@ def consistent(
     Its phase is little more than rounding error, which would otherwise grow from round to round.
     """
     hop, left = mel.hop_length, left_padding(mel)
-    floor, previous = (softness * magnitude).square() + 1e-20, None
-    for _ in range(iterations):
-        wave = stft.synthesise(magnitude * phasors, window, hop, left)
-        projected = stft.analyse(stft.reflect(wave, left, mel.n_fft - hop - left), window, hop)
-        ahead = projected if previous is None else projected + MOMENTUM * (projected - previous)
-        phasors, previous = ahead * (ahead.real.square() + ahead.imag.square() + floor).rsqrt(), projected
+    floor = (softness * magnitude).square_().add_(1e-20)
+    spectra, previous = magnitude * phasors, None
+    # In place and on real views: new memory, and products of complex with real numbers, cost more than the FFTs.
+    for remaining in reversed(range(iterations)):
+        wave = stft.synthesise(spectra, window, hop, left)
+        projected = torch.view_as_real(stft.analyse(stft.reflect(wave, left, mel.n_fft - hop - left), window, hop))
+        ahead = projected.clone() if previous is None else previous.lerp_(projected, 1 + MOMENTUM)
+        real, imaginary = ahead.unbind(-1)
+        scale = floor.addcmul(real, real).addcmul_(imaginary, imaginary).rsqrt_()
+        if remaining:
+            scale *= magnitude
+        real *= scale
+        imaginary *= scale
+        phasors = spectra = torch.view_as_complex(ahead)
+        previous = projected
     return phasors

@@ -6,7 +6,6 @@ invert uncentred frames nor be exported. Spectra are laid out `[..., frames, bin
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 def reflect(wave: Tensor, left: int, right: int) -> Tensor:
@@ -37,8 +36,8 @@ def centred(wave: Tensor, window: Tensor, hop_length: int) -> Tensor:
 def synthesise(spectra: Tensor, window: Tensor, hop_length: int, trim: int) -> Tensor:
     """The least-squares inverse of `analyse`: `frames * hop_length` samples, from `trim` on."""
     count = spectra.shape[-2]
-    wave = _overlap_add(torch.fft.irfft(spectra, len(window)) * window, hop_length)
-    weight = _overlap_add(window.square().expand(count, -1), hop_length)
+    wave = _overlap_add(torch.fft.irfft(spectra, len(window)), window, hop_length)
+    weight = _overlap_add(window.expand(count, -1), window, hop_length)
     kept = slice(trim, trim + count * hop_length)
     return wave[..., kept] / weight[kept].clamp_min(1e-3)
 
@@ -50,10 +49,9 @@ def magnitude(spectra: Tensor, epsilon: float) -> Tensor:
     return (spectra.real.square() + spectra.imag.square() + epsilon).sqrt()
 
 
-def _overlap_add(frames: Tensor, hop_length: int) -> Tensor:
-    parts = -(-frames.shape[-1] // hop_length)
-    pieces = functional.pad(frames, (0, parts * hop_length - frames.shape[-1])).split(hop_length, -1)
-    total = functional.pad(pieces[0], (0, 0, 0, parts))
-    for shift in range(1, parts):
-        total = total + functional.pad(pieces[shift], (0, 0, shift, parts - shift))
+def _overlap_add(frames: Tensor, window: Tensor, hop_length: int) -> Tensor:
+    count, parts = frames.shape[-2], window.split(hop_length)
+    total = frames.new_zeros(*frames.shape[:-2], count + len(parts), hop_length)
+    for shift, (piece, part) in enumerate(zip(frames.split(hop_length, -1), parts, strict=True)):
+        total[..., shift : shift + count, : len(part)].addcmul_(piece, part)
     return total.flatten(-2)

@@ -87,6 +87,5 @@ class SpectralDecoder(nn.Module):
 
     def wave(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
         """The wave after the projections. No gradient passes through those, where it would be mostly noise."""
-        with torch.no_grad():
-            phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=0.2)
+        phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=0.2)
         return self.draft(magnitude, phasors)

@@ -65,6 +65,5 @@ class FourierGenerator(nn.Module):
         return magnitude, torch.complex(phase.cos(), phase.sin())
 
     def _wave(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
-        with torch.no_grad():
-            phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=SOFTNESS)
+        phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=SOFTNESS)
         return stft.synthesise(magnitude * phasors, self.window, self.mel.hop_length, left_padding(self.mel))
