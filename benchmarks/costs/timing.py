@@ -63,4 +63,4 @@ def _rounded(number):
 
 
 def _ratio(ratio):
-    return f"1/{1 / ratio:.3g}" if 0 < ratio <= 0.5 else f"{ratio:.2f}"
+    return f"1/{_rounded(1 / ratio)}" if 0 < ratio <= 0.5 else f"{ratio:.2f}"

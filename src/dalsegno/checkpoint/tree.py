@@ -28,7 +28,7 @@ _TAGS = {kind: tag for tag, kind in (_SEQUENCES | _MAPPINGS).items()}
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, bool, list, dict, set)}
 _DTYPES = {str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
 _STORABLE = {
-    f"torch.{name}"
+    getattr(torch, name)
     for name in "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float8_e4m3fn float8_e5m2 "  # noqa: SIM905
     "bfloat16 float16 float32 float64 complex32 complex64 complex128".split()
 }
@@ -141,11 +141,13 @@ class _Encoder:
         return node
 
     def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
-        if torch.nn.parameter.is_lazy(tensor):
+        """The loop waits for this, tensor by tensor, so an ordinary one meets few of torch's calls."""
+        ordinary, dtype = type(tensor) in (Tensor, torch.nn.Parameter), tensor.dtype
+        if not ordinary and torch.nn.parameter.is_lazy(tensor):
             return {"$lazy": None}
-        if shards.is_sharded(tensor):
+        if not ordinary and shards.is_sharded(tensor):
             return self._shard(tensor, path)
-        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta or str(tensor.dtype) not in _STORABLE:
+        if not ordinary or tensor.is_meta or dtype not in _STORABLE:
             what = f"it is a {type(tensor).__name__} of {tensor.dtype} on {tensor.device}"
             raise self._refusal(path, what, "Only ordinary tensors with data can be stored")
         if tensor.is_sparse:
@@ -153,18 +155,19 @@ class _Encoder:
             return {"$sparse": parts, "shape": list(tensor.shape), "coalesced": tensor.is_coalesced()}
         if tensor.layout != torch.strided or tensor.is_nested:
             raise self._refusal(path, f"its layout is {tensor.layout}", "Store it dense or as sparse COO")
-        place = (tensor.data_ptr(), tensor.shape, tensor.stride())
-        identity = (*place, tensor.dtype, tensor.device, tensor.is_conj(), tensor.is_neg())
-        if tensor.numel() and identity in self._seen:
+        device, deferred = None if tensor.is_cpu else tensor.device, (tensor.is_conj(), tensor.is_neg())
+        identity = (tensor.data_ptr(), tensor.shape, tensor.stride(), dtype, device, deferred)
+        if identity in self._seen and tensor.numel():
             return self._seen[identity][0]
-        data = tensor.detach().resolve_conj().resolve_neg()
-        node: dict[str, Any] = {"$tensor": self._keep(torch.view_as_real(data) if data.is_complex() else data, path)}
-        if data.is_complex():
+        data = tensor.detach() if tensor.requires_grad else tensor
+        data = data.resolve_conj().resolve_neg() if any(deferred) else data
+        node: dict[str, Any] = {"$tensor": self._keep(torch.view_as_real(data) if dtype.is_complex else data, path)}
+        if dtype.is_complex:
             node["complex"] = True
         if not data.is_contiguous():
             node["strides"] = list(torch.empty_like(data, device="meta").stride())
-        if data.device.type != "cpu":
-            node["device"] = str(data.device)
+        if device is not None:
+            node["device"] = str(device)
         if tensor.requires_grad and tensor.is_leaf:
             node["grad"] = True
         self._seen[identity] = node, tensor  # Held, so that its address is not given to another.

@@ -1,5 +1,6 @@
 """Taking logged values on the loop, and writing them to the record and the sinks on a thread."""
 
+import itertools
 import queue
 import threading
 import time
@@ -23,17 +24,18 @@ from dalsegno.journal.tensorboard import TensorBoard
 
 _BACKLOG_BYTES = 2**28
 _BATCH_ROWS = 256
+_NUMBERS = frozenset({float, int})
 
 
 def capture(values: Mapping[str, Any], into: dict[str, Any], prefix: str = "") -> None:
     """Flatten and check logged values, and cut them loose from tensors that may change."""
-    if not isinstance(values, Mapping):
+    if type(values) is not dict and not isinstance(values, Mapping):
         raise ConfigError(f"run.log takes a mapping, as in run.log({{'loss': loss}}), not a {type(values).__name__}.")
     for key, value in values.items():
         name = f"{prefix}{key}"
         if not name or name in metrics.RESERVED:
             raise ConfigError(f"'{name}' cannot be logged: every row has its own step and time. Choose another name.")
-        if type(value) in (float, int):
+        if type(value) in _NUMBERS:
             into[name] = value
         elif isinstance(value, Media):
             into[name] = value
@@ -94,7 +96,7 @@ class Journal:
         if (
             time.monotonic() >= self._due
             or len(self._rows) >= _BATCH_ROWS
-            or any(isinstance(value, Media) for value in row.values())
+            or (not _has_only_numbers(row) and any(isinstance(value, Media) for value in row.values()))
         ):
             self._hand_over(wait=False)
 
@@ -209,10 +211,15 @@ class Journal:
             self.warnings.append(text)
 
 
+def _has_only_numbers(row: Row) -> bool:
+    """Most rows do, and this tells without a loop in Python."""
+    return _NUMBERS.issuperset(map(type, row.values()))
+
+
 def read_devices(rows: list[Row]) -> bool:
     """Turn tensors into numbers, with one transfer for each device and dtype. True if there were any."""
     groups: dict[tuple[torch.device, torch.dtype], list[tuple[Row, str]]] = {}
-    for row in rows:
+    for row in itertools.filterfalse(_has_only_numbers, rows):
         for name, value in row.items():
             if isinstance(value, Tensor):
                 groups.setdefault((value.device, value.dtype), []).append((row, name))

@@ -48,8 +48,9 @@ class Tracked:
         weights: set[str] = set()
         count = None
         if isinstance(module, nn.Module):
-            weights = _weight_names(module)
-            count = sum(weight.numel() for weight in module.parameters() if not nn.parameter.is_lazy(weight))
+            named = _weights(module)
+            weights = set(named)
+            count = sum(weight.numel() for weight in set(named.values()) if not nn.parameter.is_lazy(weight))
         elif self.kind == "dict":
             weights = {node["$tensor"] for node in tree.nodes(state.tree, "$tensor") if node.get("grad")}
 
@@ -72,7 +73,7 @@ class Tracked:
         try:
             if self.kind == "module":
                 # These may be views of the file. Loading copies weights, but a hook may keep any other as it is.
-                for key in state.keys() - _weight_names(self.target):
+                for key in state.keys() - _weights(self.target).keys():
                     state[key] = state[key].clone() if isinstance(state[key], Tensor) else state[key]
             if imported and self.kind == "module":
                 self._check_order(list(state), warm_start(self.target, state).renamed)
@@ -233,8 +234,8 @@ class Tracker:
         return found
 
 
-def _weight_names(module: nn.Module) -> set[str]:
-    return {wrappers.plain_name(module, key) for key, _ in module.named_parameters(remove_duplicate=False)}
+def _weights(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {wrappers.plain_name(module, key): each for key, each in module.named_parameters(remove_duplicate=False)}
 
 
 def _overruled(optimizer: Tracked) -> list[str]:

@@ -21,6 +21,8 @@ def _inner(module: nn.Module | None) -> str | None:
 
 def plain_name(root: nn.Module, name: str) -> str:
     """A name from `root`'s state dict, as it would be with no wrapper anywhere."""
+    if "module" not in name and "_orig_mod" not in name:
+        return name
     node: nn.Module | None = root
     kept = []
     for part in name.split("."):
