@@ -84,7 +84,8 @@ class _Fetcher:
             for position, index in enumerate(ticket.indices, ticket.first):
                 seeding.reseed(*place, "item", position, devices=False)
                 items.append(self._dataset[index])
-        seeding.reseed(*place, "collate", ticket.first, devices=False)
+        if self._collate is not data.default_collate:  # That one draws nothing.
+            seeding.reseed(*place, "collate", ticket.first, devices=False)
         return self._collate(items if self._batched else items[0])
 
     def _start_worker(self, number: int) -> None:
