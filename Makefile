@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+# Only their weights are read, so what they depend on is not needed.
+JUDGES := distillmos==0.9.1 resemblyzer==0.1.4 xls-r-sqa==0.1.0
 
 .PHONY: demo test lint bench
 
@@ -16,10 +18,11 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 bench: .venv/ready
-	$(BIN)/python benchmarks/costs ../shared/data
+	$(BIN)/python benchmarks/costs
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -r constraints.txt
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-deps $(JUDGES)
 	touch $@

@@ -1,8 +1,8 @@
 """The small codec at each of its rates, beside Opus, on an unheard voice, and on long recordings. POSIX only.
 
-python benchmarks/codec.py ../shared/data runs/codec
+python benchmarks/codec.py runs/codec
 
-It trains into the second folder, unless that holds the finished run. Opus comes from PyAV, in the m4a extra.
+It trains into that folder, unless that holds the finished run. Opus comes from PyAV, in the m4a extra.
 """
 
 import io
@@ -17,11 +17,12 @@ import numpy as np
 import soundfile
 import soxr
 import torch
+from corpora import require_test_data
 from data import measured
 
 from dalsegno import data
-from dalsegno.recipes.scores import stoi
-from dalsegno.recipes.trained import Trained
+from dalsegno.recipes.common.metrics import stoi
+from dalsegno.recipes.engine.loaded_model import LoadedModel
 
 RATE = 16000
 
@@ -66,22 +67,22 @@ def cpu_since(before):
     return now.children_user + now.children_system - before.children_user - before.children_system
 
 
-def main(shared, run, scratch):
+def main(test_data, run, scratch):
     before = os.times()
-    words = ["train", "codec", "--data", shared / "prompts", "--out", run]
+    words = ["train", "codec", "--data", test_data / "prompts", "--out", run]
     subprocess.run([sys.executable, "-m", "dalsegno", *words], check=True)
     print(f"training: {cpu_since(before) / 60:.1f} min of CPU time")
-    trained = Trained(run, None, "cpu")
+    trained = LoadedModel(run, None, "cpu")
     print(trained.description)
-    with trained.clips(None, None, print) as clips:
+    with trained.evaluation_clips(None, None, print) as clips:
         print("held-out prompts", *trained.model.evaluate(clips)["rates"], sep="\n")
         opus(clips)
-    unheard = data.read(shared / "ljspeech")[:8]
+    unheard = data.read(test_data / "ljspeech")[:8]
     print("an unheard voice", trained.model.evaluate(unheard)["rates"][-1], sep="\n")
     opus(unheard)
-    long_recordings(run, data.read(shared / "prompts"), scratch)
+    long_recordings(run, data.read(test_data / "prompts"), scratch)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]), Path(folder))
+        main(require_test_data(), Path(sys.argv[1]), Path(folder))

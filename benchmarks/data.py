@@ -1,6 +1,6 @@
 """How `check` and `prepare` grow with their input, and what bucketing wastes. POSIX only.
 
-python benchmarks/data.py ../shared/data
+python benchmarks/data.py
 """
 
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from corpora import require_test_data
 
 from dalsegno import data
 
@@ -27,8 +28,8 @@ def measured(*words):
     return time.perf_counter() - began, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def main(shared, scratch):
-    digits, prompts = data.read(shared / "digits"), data.read(shared / "prompts")
+def main(test_data, scratch):
+    digits, prompts = data.read(test_data / "digits"), data.read(test_data / "prompts")
     for number in range(100_000):
         os.symlink(digits[number % len(digits)].path, scratch / f"{number}.flac")
     for count in (10_000, 100_000):
@@ -51,4 +52,4 @@ def main(shared, scratch):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]).resolve(), Path(folder))
+        main(require_test_data(), Path(folder))

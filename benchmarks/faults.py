@@ -16,6 +16,7 @@ import json
 import os
 import random
 import signal
+import sys
 import tempfile
 import time
 import traceback
@@ -214,15 +215,21 @@ def kills(count):
     """Kill at any moment from a process's birth, saving at every step and keeping one checkpoint."""
     job, rng = Job(steps=40, save_every=1, keep=1), random.Random(0)
     with new_folder() as folder:
-        expected, losses = Process("dalsegno", folder, job).finish().digest, ds.history(folder)["loss"]
+        began = time.monotonic()
+        process = Process("dalsegno", folder, job).reach(5)
+        window = time.monotonic() - began  # So that the kills fall in the first few steps at any machine's speed.
+        expected, losses = process.finish().digest, ds.history(folder)["loss"]
     done = runs = torn = 0
+    checks = []
     while done < count:
         with new_folder() as folder:
             saved = 0
             while True:
                 process = Process("dalsegno", folder, dataclasses.replace(job, workers=rng.randrange(3)))
-                time.sleep(rng.uniform(0, 0.7) if done < count else 30)
-                if process.kill().status == 0 or process.digest:
+                if done < count:
+                    time.sleep(rng.uniform(0, window))
+                    os.kill(process.pid, signal.SIGKILL)
+                if process.finish().status == 0 or process.digest:
                     break
                 assert process.status == -signal.SIGKILL, process.output
                 assert process.steps[:1] in ([], [saved + 1]), "it did not start after its checkpoint"
@@ -233,8 +240,14 @@ def kills(count):
                 saved = now
             steps = [json.loads(line)["step"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
             assert (process.digest, ds.history(folder)["loss"], steps) == (expected, losses, list(losses))
+            launches = map(json.loads, (folder / "starts.jsonl").read_text().splitlines())
+            checks += [launch["resume_check"]["outcome"] for launch in launches if "resume_check" in launch]
+            assert set(checks) <= {"matched"}, "a resume raised a false alarm"
+            assert not any(folder.glob("rewound/*")), "rows that were repeated are still set aside"
             runs += 1
+            print(f"{done} of {count} kills", file=sys.stderr)
     print(f"{done} kills, {torn} of them in a save or a prune: nothing lost. All {runs} runs ended with the same bits.")
+    print(f"{len(checks)} resumes compared the steps that they repeated with the old log, and all matched.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """How many polyphones of the CPP data set are read right, with sandhi off.
 
-    python benchmarks/polyphones.py ../shared/data/mandarin/polyphones/cpp_test_500.tsv
+    python benchmarks/polyphones.py
 
 A line is a sentence with one character between ▁ marks, a tab, and that character's pinyin.
 """
 
-import sys
-from pathlib import Path
+from corpora import require_test_data
 
 from dalsegno.text import Frontend, pinyin
 
@@ -22,6 +21,7 @@ def reading_of(sentence):
 
 
 if __name__ == "__main__":
-    rows = [line.split("\t") for line in Path(sys.argv[1]).read_text(encoding="utf-8").splitlines()]
-    right = sum(reading_of(sentence) == pinyin.numbered(label) for sentence, label in rows)
+    path = require_test_data() / "mandarin/polyphones/cpp_test_500.tsv"
+    rows = [line.split("\t") for line in path.read_text(encoding="utf-8").splitlines()]
+    right = sum(reading_of(sentence) == pinyin.to_tone_number(label) for sentence, label in rows)
     print(f"{right} of {len(rows)} right: {right / len(rows):.1%}")

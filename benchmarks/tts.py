@@ -1,7 +1,7 @@
 """Train the small text-to-speech model on joined recordings, and measure it on strings that it has not seen.
 
-    python benchmarks/tts.py digits ../shared/data/digits WORK [key=value ...]
-    python benchmarks/tts.py syllables ../shared/data/mandarin/syllables WORK [key=value ...]
+    python benchmarks/tts.py digits WORK [key=value ...]
+    python benchmarks/tts.py syllables WORK [key=value ...]
 
 WORK keeps the strings and the run, so a second call only measures.
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from corpora import require_test_data
 
 from dalsegno import audio, data, recipes
 from dalsegno.text import Frontend
@@ -121,5 +122,6 @@ def distance(first, second):
 
 
 if __name__ == "__main__":
-    task, source, work, *overrides = sys.argv[1:]
-    print(json.dumps({"digits": digits, "syllables": syllables}[task](Path(source), Path(work), overrides), indent=2))
+    task, work, *overrides = sys.argv[1:]
+    source = require_test_data() / {"digits": "digits", "syllables": "mandarin/syllables"}[task]
+    print(json.dumps({"digits": digits, "syllables": syllables}[task](source, Path(work), overrides), indent=2))

@@ -1,6 +1,6 @@
 """The pitch tracker against an annotation, and the voice recipe on a song and on two speakers' digits.
 
-python benchmarks/voice.py ../shared/data OUT [pitch] [song] [digits]
+python benchmarks/voice.py OUT [pitch] [song] [digits]
 
 Runs stay in OUT, and one that is finished there is not trained again. The judges are other projects' and never see
 the recipe's features: librosa's pYIN and MFCCs, scikit-learn's logistic regression, and Whisper.
@@ -17,12 +17,13 @@ import librosa
 import numpy as np
 import soxr
 import torch
+from corpora import require_test_data
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dalsegno import audio, data, recipes
-from dalsegno.recipes.recognition import Recogniser
+from dalsegno.recipes.common.asr import SpeechRecognizer
 
 ENCODER = "content.encoder=facebook/wav2vec2-base-960h"
 
@@ -33,9 +34,9 @@ def dalsegno(*words):
     print(f"dalsegno {words[0]}: {sum(os.times()[2:4]) - sum(before[2:4]):.0f} CPU seconds", flush=True)
 
 
-def annotated(shared):
+def annotated(test_data):
     """The song, its rate, and its annotation's times and pitch."""
-    folder = shared / "singing/vocadito"
+    folder = test_data / "singing/vocadito"
     return *audio.load(folder / "vocadito_1.flac"), *np.loadtxt(folder / "vocadito_1_f0.csv", delimiter=",").T
 
 
@@ -45,16 +46,16 @@ def share_right(hertz, voiced, truth):
     return np.mean(np.asarray(voiced)[sung] & (np.abs(1200 * np.log2(np.asarray(hertz)[sung] / truth[sung])) <= 50))
 
 
-def pitch(shared, out):
-    wave, rate, _, truth = annotated(shared)
+def pitch(test_data, out):
+    wave, rate, _, truth = annotated(test_data)
     found = audio.pitch(wave, rate, 256)
     false = found.voiced.numpy()[truth == 0].mean()
     print(f"pitch: {share_right(*found, truth):.1%} of voiced frames right, {false:.1%} of unvoiced ones called voiced")
 
 
-def song(shared, out):
+def song(test_data, out):
     """Train on the first three quarters, and sing the last."""
-    wave, rate, _, truth = annotated(shared)
+    wave, rate, _, truth = annotated(test_data)
     first = len(truth) * 3 // 4 // 2 * 2
     audio.save(out / "song.wav", wave[: first * 256], rate)
     audio.save(out / "rest.wav", wave[first * 256 :], rate)
@@ -70,9 +71,9 @@ def song(shared, out):
         print("song, {}: {:.1%} by our tracker, {:.1%} by pYIN".format(name, *shares), f"of {(asked > 0).sum()} frames")
 
 
-def digits(shared, out):
+def digits(test_data, out):
     """Train on takes 10 to 49, choose the checkpoint on 5 to 9, and convert the corpus's test takes, 0 to 4."""
-    clips = data.read(shared / "digits/filelist_speakers.txt")
+    clips = data.read(test_data / "digits/filelist_speakers.txt")
     parts = {"test": range(5), "val": range(5, 10), "train": range(10, 50)}
     parts = {name: [c for c in clips if int(c.path.stem.split("_")[2]) in takes] for name, takes in parts.items()}
     for name, part in parts.items():
@@ -108,7 +109,7 @@ def digits(shared, out):
         "refiner+vocoder": (converted(4, vocoder=vocoder), others),
         "synthesiser, not transposed": (converted(0), others),
     }
-    recogniser = Recogniser("en")
+    recogniser = SpeechRecognizer("en")
     for name, (waves, speakers) in versions.items():
         points = np.stack([timbre(wave, rate) for wave in waves])
         right = [f"{judge.score(points[:, taken], speakers):.0%} by {by}" for by, (judge, taken) in judges.items()]
@@ -133,7 +134,7 @@ def timbre(wave, rate):
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The wave: ")  # Leaving the trained range is the point here.
-    shared, out = (Path(word).resolve() for word in sys.argv[1:3])
+    test_data, out = require_test_data(), Path(sys.argv[1]).resolve()
     out.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[3:] or ("pitch", "song", "digits"):
-        {"pitch": pitch, "song": song, "digits": digits}[name](shared, out)
+    for name in sys.argv[2:] or ("pitch", "song", "digits"):
+        {"pitch": pitch, "song": song, "digits": digits}[name](test_data, out)

@@ -6,6 +6,10 @@ from unittest import mock
 
 # Tests run side by side and start processes of their own; idle OpenMP threads would spin against each other.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# tests/startup/sitecustomize.py says why.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")])
+)
 
 import hypothesis
 import pytest
@@ -20,20 +24,45 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-SHARED = (Path(__file__).resolve().parents[2] / "shared" / "data").resolve()
+NEEDS_TEST_DATA = "needs the test data"
+START_FOLDER = Path.cwd()  # Tests change the working folder.
 
 
 @pytest.fixture(scope="session")
 def shared():
-    if not SHARED.is_dir():
-        (pytest.fail if os.environ.get("DALSEGNO_SKIP_NOTHING") else pytest.skip)(f"needs the recordings in {SHARED}")
-    return SHARED
+    """The folder of public corpora that docs/test-data.md describes."""
+    setting = os.environ.get("DALSEGNO_TEST_DATA")
+    if not setting:
+        (pytest.fail if os.environ.get("DALSEGNO_SKIP_NOTHING") else pytest.skip)(NEEDS_TEST_DATA)
+    folder = (START_FOLDER / Path(setting).expanduser()).resolve()
+    if not folder.is_dir():
+        pytest.fail(f"DALSEGNO_TEST_DATA names {folder}, which is not a folder. See docs/test-data.md.")
+    return folder
+
+
+def pytest_unconfigure(config):
+    """Say last of all what was left out for want of the test data."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter is None or hasattr(config, "workerinput"):
+        return
+    if count := sum(NEEDS_TEST_DATA in str(report.longrepr) for report in reporter.stats.get("skipped", [])):
+        reporter.write_line(
+            f"Left out: {count} of the tests, which need real recordings or other test data. "
+            "To run them, set DALSEGNO_TEST_DATA as docs/test-data.md describes."
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)
 def without_reports():
     """A recipe's report costs a process, which is a third of a short training. Recipes in other processes write one."""
-    with mock.patch("dalsegno.recipes.reporting._write", return_value=None):
+    with mock.patch("dalsegno.recipes.engine.live_report._write_in_subprocess", return_value=None):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache."""
+    with mock.patch.dict(os.environ, DALSEGNO_CACHE=str(tmp_path_factory.mktemp("cache"))):
         yield
 
 
@@ -65,29 +94,63 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip("needs CUDA"))
 
 
+@pytest.fixture(scope="module")
+def playwright():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as started:
+        yield started
+
+
+def find_program(*names):
+    if (program := next(filter(None, map(shutil.which, names)), None)) is None:
+        (pytest.fail if os.environ.get("DALSEGNO_SKIP_NOTHING") else pytest.skip)(f"needs {names[0]} on the PATH")
+    return program
+
+
+@pytest.fixture(scope="module")
+def chromium(playwright):
+    program = find_program("chromium", "chromium-browser", "google-chrome")
+    with playwright.chromium.launch(executable_path=program, args=["--disable-quic"]) as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def firefox(playwright):
+    program = find_program("firefox", "firefox-esr")
+    preferences = {"browser.sessionhistory.max_total_viewers": 0}  # So that Back loads the page anew.
+    with playwright.firefox.launch(
+        channel="moz-firefox", executable_path=program, firefox_user_prefs=preferences
+    ) as launched:
+        yield launched
+
+
 @pytest.fixture
-def browser():
-    """Opens a file in Chromium without a network. The test fails if the page asks for anything, or logs an error."""
-    from playwright.sync_api import sync_playwright
+def engine(request):
+    """Chromium, unless the test names the browser as this fixture's parameter."""
+    return request.getfixturevalue(getattr(request, "param", "chromium"))
 
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        (pytest.fail if os.environ.get("DALSEGNO_SKIP_NOTHING") else pytest.skip)("needs Chromium on the PATH")
+
+@pytest.fixture
+def browser(engine):
+    """Opens a file or a local address. The test fails if the page asks for anything else, or logs an error."""
     complaints = []
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 
-        def open_page(path, **options):
-            page = chromium.new_context(offline=True, **options).new_page()
-            page.on("console", lambda message: complaints.append(message.text))
-            page.on("pageerror", complaints.append)
-            page.on("dialog", complaints.append)
-            page.on(
-                "request", lambda r: r.url.startswith(("data:", "blob:", path.as_uri())) or complaints.append(r.url)
-            )
-            page.goto(path.as_uri())
-            return page
+    def open_page(place, **options):
+        address = place if isinstance(place, str) else place.as_uri()
+        page = engine.new_context(**options).new_page()
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda event: complaints.append(event))
+        page.on("dialog", lambda event: complaints.append(event))
+        page.on("request", lambda r: r.url.startswith(("data:", address)) or complaints.append(r.url))
+        page.goto(address)
+        if page.locator("#data").count():
+            page.wait_for_selector("#runs > *")
+        return page
 
-        yield open_page
-        chromium.close()
+    open_page.complaints = complaints
+    yield open_page
+    for context in engine.contexts:
+        context.close()
     assert complaints == []

@@ -1,5 +1,7 @@
 """A small training loop, and ways to kill and compare runs."""
 
+import base64
+import gzip
 import json
 import os
 import random
@@ -16,6 +18,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import dalsegno as ds
+from dalsegno.journal import launch_log
 
 ROOT = Path(__file__).resolve().parents[1]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -54,7 +57,7 @@ def train(
     config=None,
     **options,
 ):
-    """Returns the batches of this start. `each(run, model)` is called at the end of every step's body."""
+    """Returns the batches of this launch. `each(run, model)` is called at the end of every step's body."""
     batches = {}
     with suppress(Crash), ds.Run(folder, config, **{"save_every": 4} | options) as run:
         model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(0.2), torch.nn.Linear(8, 1))
@@ -97,7 +100,20 @@ def rows(folder, name="metrics.jsonl"):
     return [json.loads(line, parse_constant=refuse) for line in (folder / name).read_bytes().splitlines()]
 
 
+def report_data(page):
+    """All that a report's script is given, as JSON text."""
+    packed = page.read_text("utf-8").split('type="application/gzip">')[1].partition("<")[0]
+    return gzip.decompress(base64.b64decode(packed)).decode()
+
+
+def resume_checks(folder):
+    """The outcomes of the checks that a run's resumes have made of themselves."""
+    return {row["resume_check"]["outcome"] for row in launch_log.read(folder) if "resume_check" in row}
+
+
 def assert_same_run(folder, reference):
+    skips = any(row.get(launch_log.SKIPPED) for row in launch_log.read(folder))
+    assert resume_checks(folder) <= ({"matched", "differed as expected"} if skips else {"matched"})
     assert bits(folder) == bits(reference)
     timeless = [
         [{k: v for k, v in row.items() if k != "time" and not k.startswith("perf/")} for row in rows(f)]
@@ -159,7 +175,7 @@ def wait_for(condition, process):
 
 
 def kill_at_random(command, folder, kills, *, seed, within):
-    """Each start is killed up to `within` seconds after it has saved something new. Returns the steps then saved."""
+    """Each launch is killed up to `within` seconds after it has saved something new. Returns the steps then saved."""
     rng, reached = random.Random(seed), [0]
     for number in range(kills):
         with started(*command(number)) as process:

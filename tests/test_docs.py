@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -17,14 +18,16 @@ from harness import ROOT, noisy_loader
 import dalsegno as ds
 from dalsegno import cli as commands
 from dalsegno.data import synthetic
-from dalsegno.recipes import configuring, training
+from dalsegno.recipes.engine import configure, training
 from dalsegno.recipes.motion import synthetic as walks
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-# Only parsed: they take many processes or a large model, and have tests of their own.
-COSTLY = ("verify", "runs/lj", "cp_hifigan", "--preset base")
-# The old helpers' loop, a signature and a notebook.
-NOT_PROGRAMS = ("google.colab", "attempt_to_restore", "ds.Run(folder, config=None")
+# Only parsed: they never end, or take many processes or a large model, and have tests of their own.
+COSTLY = ("watch runs", "verify", "replay", "--listen", "runs/lj", "cp_hifigan", "--preset base")
+# The vits page fine-tunes a published voice, which takes ten minutes.
+COSTLY_ON_PAGE = {"vits": ("runs/me",), "README": ("runs/me",)}
+# The old helpers' loop, a signature, a notebook, and a runtime that the vits recipe's tests try.
+NOT_PROGRAMS = ("google.colab", "attempt_to_restore", "ds.Run(folder, config=None", "sherpa_onnx")
 SHORT = {"until=100_000": "until=3", '"cuda"': '"cpu"', " --transcribe": "", "STEP": "3"}
 
 
@@ -63,10 +66,10 @@ def props(tmp_path_factory):
         (folder / name).write_text(text, encoding="utf-8")
     (folder / "mocap").mkdir()
     shutil.copy(min(walks.write(folder / "mocap").iterdir()), folder / "walk.bvh")
-    config = configuring.for_training(
+    config = configure.build_config(
         "vocoder", None, ["steps=3", "save_every=1", f"data={folder / 'recordings'}"], preset="tiny"
     )
-    training.train(config, folder / "runs/vocoder")
+    training.train_config(config, folder / "runs/vocoder")
     return folder
 
 
@@ -75,11 +78,11 @@ def given(page, code):
     model, optimizer, _ = build(None)
     if "exp.yaml" in code:
         Path("exp.yaml").write_text("steps: 5\n" if "schema=" in code else "optim: {lr: 0.1}\n")
-    if code.startswith(("dalsegno report", "checkpoint =", "dalsegno export")):
+    if code.startswith(("dalsegno report", "checkpoint =", "dalsegno export", "dalsegno replay")):
         for name in ("runs/v1", "runs/v2"):
             shutil.rmtree(name, ignore_errors=True)
             shutil.copytree("runs/vocoder", name)
-    if "ds.WandB" in code or (page == "README" and "ds.Run" in code):
+    if page == "README" and "ds.Run" in code:
         shutil.rmtree("runs/v1")
     if "old/" in code:
         Path("old").mkdir()
@@ -92,6 +95,8 @@ def given(page, code):
     names |= {"old_symbols": ["a", "b"], "new_symbols": ["b", "c", "a"], "phonemes": list("abcde")}
     names |= dict.fromkeys(("output", "target", "mel", "weights"), np.random.default_rng(0).random((5, 5)))
     names |= {"optimizer": optimizer, "run": mock.create_autospec(ds.Run, instance=True), "dataclass": dataclass}
+    if "config.val_set" in code:
+        names["config"] = SimpleNamespace(val_set="dev")
     if "loss.backward" in code:
         names["loss"] = model(torch.ones(4)).sum()
     if "generator.load_state_dict" in code:
@@ -119,8 +124,10 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch, cli):
         for line in re.findall(r"(?m)(?:^!?|srun |-m )dalsegno (.*)", code):
             words = shlex.split(re.sub(r"[][]", "", line), comments=True)
             commands._application().parse_args(words, exit_on_error=False)
-            if kind == "sh" and not any(mark in line for mark in COSTLY):
-                status, out, errors = cli(*words, *["--preset", "tiny", "steps=2"] * (words[0] == "train"))
+            if kind == "sh" and not any(mark in line for mark in COSTLY + COSTLY_ON_PAGE.get(page, ())):
+                if words[0] == "train":
+                    words += ["steps=2"] if "--preset" in words else ["--preset", "tiny", "steps=2"]
+                status, out, errors = cli(*words)
                 assert status == 0, line + out + errors
 
 

@@ -15,8 +15,8 @@ from packaging.utils import canonicalize_name
 
 import dalsegno as ds
 from dalsegno import audio
-from dalsegno.recipes.recognition import Recogniser
-from dalsegno.recipes.vocoder import portable
+from dalsegno.recipes.common.asr import SpeechRecognizer
+from dalsegno.recipes.vocoder import onnx_export
 
 EVERY_MODULE = """
 import importlib, pkgutil, dalsegno
@@ -78,8 +78,8 @@ def test_the_demo_runs_once_installed(tmp_path, source):
     ("extra", "module", "use"),
     [
         ("wandb", "wandb", ds.WandB),
-        ("transcribe", "transformers", lambda: Recogniser("en")),
-        ("onnx", "onnxscript", lambda: portable.write(None, {}, None)),
+        ("transcribe", "transformers", lambda: SpeechRecognizer("en")),
+        ("onnx", "onnxscript", lambda: onnx_export.export_onnx(None, {}, {}, None)),
     ],
 )
 def test_a_missing_extra_says_how_to_install_it(extra, module, use, monkeypatch):

@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from harness import report_data
 from stored import make
 
 import dalsegno as ds
 
 
-@pytest.fixture(autouse=True, params=sorted(Path(make.__file__).parent.glob("*.zip")), ids=lambda path: path.stem)
+@pytest.fixture(
+    autouse=True, params=sorted(Path(make.__file__).parent.glob("version-*.zip")), ids=lambda path: path.stem
+)
 def unpacked(request, tmp_path, monkeypatch):
     shutil.unpack_archive(request.param, tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -24,7 +27,7 @@ def test_a_run_opens_whole_and_goes_on_along_the_same_streams(cli):
     assert (stored.step, stored.config) == (3, {"lr": 0.1, "名": [1, 2]})
     assert repr(stored["odd"]) == repr(make.odds_and_ends())
     torch.testing.assert_close(ds.load("model.safetensors")["model"], stored["model"], rtol=0, atol=0)
-    assert cli("report", "run")[0] == 0 and "data:audio" in Path("run/report.html").read_text("utf-8")
+    assert cli("report", "run")[0] == 0 and "data:audio" in report_data(Path("run/report.html"))
     assert make.own_loop("run", 8) == expected["batches"][3:]
     assert list(ds.history("run")["loss"].values()) == pytest.approx(expected["loss"], rel=1e-4)
 

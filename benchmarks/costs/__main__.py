@@ -1,12 +1,13 @@
 """dalsegno and its peers side by side. POSIX only.
 
-    python benchmarks/costs ../shared/data [NAME ...]
+    python benchmarks/costs [NAME ...]
 
 Without names, it runs all and rewrites the table in docs/figures.md. Files go under runs/, since /tmp may be in memory.
+Without the test data or piper-tts, it prints the other measurements, and leaves the table as it is.
 """
 
 import contextlib
-import importlib
+import importlib.util
 import io
 import logging
 import platform
@@ -17,15 +18,18 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from dalsegno.parallel import cores
+from dalsegno.parallel import cpu_count
 
 ROOT = Path(__file__).resolve().parents[2]
 MEASURES = {
-    "saving": ("memory", "saves", "resumes"),
-    "looping": ("place_in_the_data", "scalars", "overhead", "spectrograms", "averages", "segments"),
+    "saving": ("memory", "saves", "frozen_saves", "resumes"),
+    "looping": ("place_in_the_data", "place_in_shards", "scalars", "overhead", "spectrograms", "averages", "segments"),
     "commands": ("an_hour", "help_text"),
     "vocoding": ("synthesis", "step_rate"),
+    "vits_steps": ("vits_step",),
 }
+NEED_TEST_DATA = ("spectrograms", "an_hour", "synthesis", "step_rate", "vits_step")
+NEED_PIPER = ("vits_step",)
 
 
 def machine():
@@ -34,27 +38,46 @@ def machine():
     peers = ", ".join(
         f"{each} {version(each).split('+')[0]}" for each in ("torch", "lightning", "accelerate", "librosa")
     )
-    return f"{cores()} cores of {name[1] if name else platform.processor()}, {platform.system()}, {peers}."
+    return f"{cpu_count()} cores of {name[1] if name else platform.processor()}, {platform.system()}, {peers}."
 
 
-def rows(shared, chosen):
+def rows(test_data, chosen):
     (ROOT / "runs").mkdir(exist_ok=True)
     for module, names in MEASURES.items():
-        for name in (name for name in names if not chosen or name in chosen):
+        for name in (name for name in names if name in chosen):
             measure = getattr(importlib.import_module(module), name)
             with tempfile.TemporaryDirectory(dir=ROOT / "runs") as scratch, contextlib.redirect_stderr(io.StringIO()):
                 with warnings.catch_warnings(action="ignore"):
-                    found = [str(row) for row in measure(shared, Path(scratch))]
+                    found = [str(row) for row in measure(test_data, Path(scratch))]
                 print(*found, sep="\n", flush=True)
             yield from found
 
 
-if __name__ == "__main__":
-    logging.disable(logging.WARNING)
+def main(names):
+    sys.path.append(str(ROOT / "benchmarks"))
+    import corpora
+
+    known = [name for group in MEASURES.values() for name in group]
+    if unknown := [name for name in names if name not in known]:
+        sys.exit(f"There is no measurement named {unknown[0]}. Choose from: {', '.join(known)}.")
+    test_data, chosen = corpora.find_test_data(), names or known
+    left_out = [name for name in chosen if name in NEED_TEST_DATA and test_data is None]
+    need_piper = [name for name in chosen if name in NEED_PIPER and not importlib.util.find_spec("piper")]
     table = ["| Work | dalsegno | Peers | Ratio | Target |", "|---|---|---|---|---|"]
-    table += rows(Path(sys.argv[1]).resolve(), sys.argv[2:])
-    if not sys.argv[2:]:
+    table += rows(test_data, [name for name in chosen if name not in left_out + need_piper])
+    if left_out:
+        print(f"Left out for want of the test data: {', '.join(left_out)}. docs/figures.md is unchanged.")
+        print(corpora.REMEDY)
+    if need_piper:
+        print(f"Left out for want of piper-tts: {', '.join(need_piper)}. docs/figures.md is unchanged.")
+        print("Install it with: pip install '.[vits]'")
+    if not (names or left_out or need_piper):
         page = ROOT / "docs/figures.md"
         before, _, after = page.read_text(encoding="utf-8").split("<!-- make bench -->")
         written = "\n".join(["", *table, "", machine(), ""])
         page.write_text("<!-- make bench -->".join([before, written, after]), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    main(sys.argv[1:])

@@ -19,16 +19,16 @@ def python(*words):
     return timed(lambda: subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True))
 
 
-def help_text(shared, scratch):
+def help_text(test_data, scratch):
     turns = {"ours": python("-m", "dalsegno", "--help"), "`import torch`": python("-c", "import torch")}
     yield Row("`dalsegno --help`", interleaved(9, turns), 1 / 5)
 
 
-def an_hour(shared, scratch):
+def an_hour(test_data, scratch):
     """LJ Speech clips, again and again, each a little shifted so that none is a duplicate."""
     source, out, seconds = scratch / "hour", scratch / "out", 0
     source.mkdir()
-    for number, clip in enumerate(itertools.cycle(data.read(shared / "ljspeech"))):
+    for number, clip in enumerate(itertools.cycle(data.read(test_data / "ljspeech"))):
         samples, rate = soundfile.read(clip.path, dtype="int16")
         soundfile.write(source / f"{number}.wav", np.roll(samples, number), rate)
         if (seconds := seconds + len(samples) / rate) >= 3600:

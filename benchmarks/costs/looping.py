@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
 import dalsegno as ds
+from dalsegno import tars
 
 _numbers = itertools.count()
 
@@ -23,7 +24,7 @@ def fresh(scratch):
     return scratch / str(next(_numbers))
 
 
-def place_in_the_data(shared, scratch):
+def place_in_the_data(test_data, scratch):
     loaded = []
 
     class Items:
@@ -54,6 +55,36 @@ def place_in_the_data(shared, scratch):
     yield Row("Resume halfway through a million items, loading none", results, 3)
 
 
+def place_in_shards(test_data, scratch):
+    """From opening the shards and the run to the first batch. The 1,200 shards are links to one of 1,000 samples."""
+    (shards := scratch / "shards").mkdir()
+    tars.write(scratch / "one.tar", ((f"{number}.txt", b"text") for number in range(1000)))
+    for number, suffix in itertools.product(range(1200), ("tar", "tar.index")):
+        (shards / f"{number:04d}.{suffix}").hardlink_to(scratch / f"one.{suffix}")
+
+    def steps(run, until=None):
+        dataset = ds.data.TarShards(shards)
+        return run.steps(DataLoader(dataset, 100, sampler=ds.data.ShardSampler(dataset), collate_fn=len), until=until)
+
+    def contestant(items):
+        with ds.Run(scratch / str(items)) as run:
+            collections.deque(steps(run, items // 100), maxlen=0)
+
+        def turn():
+            began = time.perf_counter()
+            with ds.Run(scratch / str(items)) as run:
+                next(loop := steps(run))
+                seconds = time.perf_counter() - began
+                assert run.step == items // 100 + 1
+                loop.close()
+            return seconds
+
+        return turn
+
+    results = interleaved(9, {"ours": contestant(1_000_000), "a thousand items in": contestant(1000)})
+    yield Row("Resume a million items into shuffled tar shards", results, 2)
+
+
 def _logging(scratch, steps, ours, theirs, peer):
     """CPU seconds for each call: of the loop's thread, and of all threads until everything is written."""
 
@@ -78,7 +109,7 @@ def _logging(scratch, steps, ours, theirs, peer):
     return interleaved(7, {"ours": lambda: in_a_run(ours) - in_a_run(lambda *_: None), peer: with_a_writer})
 
 
-def scalars(shared, scratch):
+def scalars(test_data, scratch):
     values = {f"loss/{number}": value for number, value in enumerate(torch.rand(10).double().div(3).tolist())}
 
     def theirs(writer, step):
@@ -90,8 +121,8 @@ def scalars(shared, scratch):
     yield Row("The same, on all threads", column(results, 1), 1 / 4)
 
 
-def spectrograms(shared, scratch):
-    wave, _ = ds.audio.load(ds.data.read(shared / "ljspeech")[0].path, 22050)
+def spectrograms(test_data, scratch):
+    wave, _ = ds.audio.load(ds.data.read(test_data / "ljspeech")[0].path, 22050)
     mel = ds.audio.MelTransform(ds.audio.Mel.named("hifigan"))(wave)[:, :800].contiguous()
 
     def theirs(writer, step):
@@ -104,7 +135,7 @@ def spectrograms(shared, scratch):
     yield Row("The same, on all threads", column(results, 1), 1 / 8)
 
 
-def overhead(shared, scratch):
+def overhead(test_data, scratch):
     """A step that does next to nothing, in a bare loop, a `Run` and Lightning's Trainer."""
     steps, net = 1500, torch.nn.Linear(4, 1)
 
@@ -156,7 +187,7 @@ def overhead(shared, scratch):
         yield Row(work or f"The same, loading {size} items a step without workers", interleaved(7, turns), target)
 
 
-def averages(shared, scratch):
+def averages(test_data, scratch):
     from dalsegno.recipes.vocoder import config, model
 
     for name in ("fourier", "hifigan-v1"):
@@ -172,7 +203,7 @@ def averages(shared, scratch):
         yield Row(f"EMA update, {millions:.1f}M parameters in {len(shadow)} tensors", results, 1 / 2)
 
 
-def segments(shared, scratch):
+def segments(test_data, scratch):
     for shape, size in (((32, 192, 400), 32), ((32, 1, 102_400), 8192)):
         x, starts = torch.rand(shape), torch.randint(shape[2] - size, shape[:1])
 

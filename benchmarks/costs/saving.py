@@ -6,6 +6,7 @@ import resource
 import shutil
 import sys
 import time
+from contextlib import ExitStack
 
 import accelerate
 import lightning
@@ -27,11 +28,18 @@ def build(*, stepped=True):
     return model, optimizer
 
 
+def change(model, optimizer):
+    """As a step does to every tensor. What has not changed would be left out of a save."""
+    for weight in model.parameters():
+        for tensor in (weight, optimizer.state[weight]["exp_avg"], optimizer.state[weight]["exp_avg_sq"]):
+            tensor.detach().view(-1)[0] += 1
+
+
 def size_of(model):
     return 3 * sum(weight.nbytes for weight in model.parameters())
 
 
-def saves(shared, scratch):
+def saves(test_data, scratch):
     model, optimizer = build()
     source, copy = torch.randn(size_of(model) // 4), torch.zeros(size_of(model) // 4)
     out = scratch / "out"
@@ -53,6 +61,7 @@ def saves(shared, scratch):
             for folder in (out, scratch / "run/checkpoints"):
                 shutil.rmtree(folder, ignore_errors=True)
             out.mkdir()
+            change(model, optimizer)
             os.sync()
             began = time.perf_counter()
             started = start()
@@ -70,7 +79,7 @@ def saves(shared, scratch):
         results = interleaved(
             7,
             {
-                "ours": contestant(lambda: next(loop), lambda _: run._team.wait()),
+                "ours": contestant(lambda: next(loop), lambda _: run._coordinator.wait()),
                 "one copy": contestant(lambda: copy.copy_(source)),
                 "write and fsync": contestant(plain_write, lambda _: None),
                 "`dcp.async_save`": contestant(
@@ -89,24 +98,82 @@ def saves(shared, scratch):
     yield Row("Until that is on the disk", column(results, 1), 1.25)
 
 
+def frozen_saves(test_data, scratch):
+    """The same layers, 1 GB of them frozen, with an adapter of 10 MB. Each save follows an update of it."""
+
+    def build_adapted(frozen):
+        base = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(768, 12, 3072) for _ in range(36)))
+        adapter = torch.nn.ParameterList(torch.randn(45, 768) for _ in range(72))
+        model = torch.nn.ModuleDict({"base": base.requires_grad_(not frozen), "adapter": adapter})
+        return model, torch.optim.SGD(adapter.parameters())
+
+    def files_in(folder):
+        return {(each.st_ino, each.st_mtime_ns): each.st_size for each in map(os.stat, folder.rglob("*"))}
+
+    def contestant(folder, changing, start, finish=lambda: None):
+        """It gives the loop's stall, and the bytes of the files that are new or were written again."""
+
+        def turn():
+            for weight in changing.parameters():
+                weight.data.view(-1)[0] += 1
+            os.sync()
+            before, began = files_in(folder), time.perf_counter()
+            start()
+            stall = time.perf_counter() - began
+            finish()
+            return stall, sum(size for key, size in files_in(folder).items() if key not in before)
+
+        return turn
+
+    def ours(stack, name, model, optimizer, changing):
+        run = stack.enter_context(ds.Run(scratch / name, save_every=1, keep=ds.Keep(last=2)))
+        run.track(model=model, optimizer=optimizer)
+        loop = run.steps()
+        next(loop)
+        turn = contestant(scratch / name / "checkpoints", changing, lambda: next(loop), run._coordinator.wait)
+        stack.callback(lambda: (run.stop(), next(loop, None)))
+        for _ in range(2):  # The first saves write the frozen weights.
+            turn()
+        return turn
+
+    (model, optimizer), (trained, its_optimizer) = build_adapted(frozen=True), build_adapted(frozen=False)
+    accelerator, fabric = accelerate.Accelerator(cpu=True), lightning.Fabric(accelerator="cpu")
+    accelerator.prepare(model, optimizer)
+    (out := scratch / "out").mkdir()
+    with ExitStack() as stack:
+        state = {"model": model, "optimizer": optimizer}
+        results = interleaved(
+            7,
+            {
+                "ours": ours(stack, "frozen", model, optimizer, model.adapter),
+                "our full save": ours(stack, "full", trained, its_optimizer, trained),
+                "Accelerate": contestant(out, model.adapter, lambda: accelerator.save_state(out)),
+                "Lightning Fabric": contestant(out, model.adapter, lambda: fabric.save(out / "a.ckpt", state)),
+            },
+        )
+    yield Row("The loop's stall to save 10 MB trained beside 1 GB frozen", column(results, 0), 1 / 20)
+    yield Row("The bytes that this writes", column(results, 1), 1 / 20, "bytes")
+
+
 def _memory_of_saving(folder):
     model, optimizer = build()
     before = psutil.Process().memory_info().rss
     with ds.Run(folder, save_every=1, keep=ds.Keep(last=1)) as run:
         run.track(model=model, optimizer=optimizer)
-        list(run.steps(until=3))
+        for _ in run.steps(until=3):
+            change(model, optimizer)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return peak - before, size_of(model)
 
 
-def memory(shared, scratch):
+def memory(test_data, scratch):
     # A process's peak starts from that of its parent, so this comes before all else.
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         extra, size = pool.apply(_memory_of_saving, [scratch / "run"])
     yield Row("Extra memory at the peak of three saves", {"ours": [extra], "the state": [size]}, 1.1, "bytes")
 
 
-def resumes(shared, scratch):
+def resumes(test_data, scratch):
     model, optimizer = build()
     torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, scratch / "a.pt")
     with ds.Run(scratch / "run") as run:

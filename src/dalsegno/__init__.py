@@ -14,14 +14,19 @@ __all__ = [
     "EMA",
     "Alignment",
     "Audio",
+    "Best",
+    "Checkpoint",
     "CheckpointError",
+    "Config",
     "ConfigError",
     "DataError",
     "Error",
+    "Histogram",
     "Image",
     "Keep",
     "Motion",
     "Run",
+    "Sink",
     "Spectrogram",
     "WandB",
     "highest",
@@ -35,21 +40,30 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from dalsegno.checkpoint.retention import Keep, highest, lowest
+    from dalsegno.checkpoint.loaded import Checkpoint
+    from dalsegno.checkpoint.retention import Best, Keep, highest, lowest
     from dalsegno.config.importing import import_object
     from dalsegno.config.loading import load_config
     from dalsegno.config.saving import save_config
-    from dalsegno.journal.media import Alignment, Audio, Image, Motion, Spectrogram
+    from dalsegno.config.values import Config
+    from dalsegno.journal.media import Alignment, Audio, Histogram, Image, Motion, Spectrogram
     from dalsegno.journal.metrics import history
+    from dalsegno.journal.sinks import Sink
     from dalsegno.journal.wandb import WandB
-    from dalsegno.run.ema import EMA
     from dalsegno.run.loading import load
     from dalsegno.run.run import Run
-    from dalsegno.run.warm import warm_start
+    from dalsegno.state.ema import EMA
+    from dalsegno.state.warm_start import warm_start
 else:
     _HOMES = {
-        "EMA": "run.ema",
+        "EMA": "state.ema",
         "Alignment": "journal.media",
+        "Best": "checkpoint.retention",
+        "Checkpoint": "checkpoint.loaded",
+        "Config": "config.values",
+        "Sink": "journal.sinks",
+        "nn": "nn",
+        "Histogram": "journal.media",
         "Image": "journal.media",
         "WandB": "journal.wandb",
         "plot": "plot",
@@ -71,6 +85,6 @@ else:
         "ops": "ops",
         "recipes": "recipes",
         "text": "text",
-        "warm_start": "run.warm",
+        "warm_start": "state.warm_start",
     }
-    __getattr__, __dir__ = lazy.attributes(__name__, _HOMES)
+    __getattr__, __dir__ = lazy.lazy_attributes(__name__, _HOMES)

@@ -1,6 +1,7 @@
 """The exceptions that stand for a user's mistake or a fault outside the program, and help in wording them."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,17 +28,25 @@ def suggest(word: object, choices: Iterable[object]) -> str:
     near = difflib.get_close_matches(str(word).lower(), names, n=1)
     if near:
         return f"Did you mean '{names[near[0]]}'?"
-    return f"Choose from: {listing(names.values(), limit=20)}." if names else "There are none."
+    return f"Choose from: {format_list(names.values(), limit=20)}." if names else "There are none."
 
 
-def listing(items: Iterable[object], *, limit: int = 8, separator: str = ", ") -> str:
+def format_list(items: Iterable[object], *, limit: int = 8, separator: str = ", ") -> str:
     """The first `limit` items, and how many more there are."""
     texts = [str(item) for item in items]
     rest = [f"and {len(texts) - limit:,} more"] if len(texts) > limit else []
     return separator.join(texts[:limit] + rest)
 
 
-def whole_number(value: Any, name: str, *, least: int = 1) -> int:
+def os_error_remedy(error: OSError) -> str:
+    """The start of a sentence with the remedy for a failed write."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Free some space"
+    # Some libraries pass on only the system's words.
+    return "Free some space or mend the cause" if error.errno is None else "Mend the cause"
+
+
+def require_int(value: Any, name: str, *, least: int = 1) -> int:
     """`value` as an int; `1e5` counts as one."""
     try:
         if not isinstance(value, bool) and int(value) == value and value >= least:
@@ -47,6 +56,6 @@ def whole_number(value: Any, name: str, *, least: int = 1) -> int:
     raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
-def extra_needed(extra: str) -> str:
+def missing_extra_message(extra: str) -> str:
     """The end of a sentence about something that is not installed, with the remedy."""
     return f'needs the {extra} extra. In dalsegno\'s folder, run: pip install ".[{extra}]"'

@@ -10,18 +10,18 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def cores() -> int:
-    """How many this process may use."""
+def cpu_count() -> int:
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def mapped(work: Callable[[T], R], items: Iterable[T], *, ahead: int = 8) -> Generator[R, None, None]:
-    """Results in order. At most `ahead` items for each core are taken before their results are."""
-    threads = min(cores(), 32)
+def thread_map(function: Callable[[T], R], items: Iterable[T], *, ahead: int = 8) -> Generator[R, None, None]:
+    """Yield `function(item)` in order, with at most `ahead` items per thread in flight."""
+    threads = min(cpu_count(), 32)
     pool, pending = ThreadPoolExecutor(threads), deque[Future[R]]()
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(function, item))
             if len(pending) > ahead * threads:
                 yield pending.popleft().result()
         while pending:

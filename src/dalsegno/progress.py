@@ -8,22 +8,22 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import track
 
-from dalsegno import durations
+from dalsegno import units
 
 T = TypeVar("T")
 
 _LINE_SECONDS = 10.0
 
 
-def counted(items: Iterable[T], total: int, label: str) -> Iterator[T]:
-    """The items, with progress on standard error."""
+def track_progress(items: Iterable[T], total: int, label: str) -> Iterator[T]:
+    """Yield the items, and show their progress on standard error."""
     terminal = Console(stderr=True)
     if terminal.is_terminal and not terminal.is_dumb_terminal:
         yield from track(items, label, total, console=terminal, transient=True)
         return
-    began = shown = time.monotonic()
+    started = printed_at = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
-        if (now := time.monotonic()) - shown >= _LINE_SECONDS:
-            shown, left = now, durations.clock((now - began) / done * (total - done))
-            print(f"{label} {done:,}/{total:,}  ETA {left}", file=sys.stderr, flush=True)
+        if (now := time.monotonic()) - printed_at >= _LINE_SECONDS:
+            printed_at, eta = now, units.format_clock((now - started) / done * (total - done))
+            print(f"{label} {done:,}/{total:,}  ETA {eta}", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""Random streams derived from a seed and a place, so that no random state needs to be stored."""
+"""Random streams derived from a key, such as a seed and a step, so that no random state needs to be stored."""
 
 import hashlib
 import random
@@ -9,17 +9,17 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from dalsegno.errors import whole_number
+from dalsegno.errors import require_int
 
 
-def derive(*place: object) -> tuple[int, ...]:
-    """Four unrelated 32-bit seeds. Stored runs continue on these streams, so the recipe must never change."""
-    return struct.unpack("<4I", hashlib.blake2b("/".join(map(str, place)).encode(), digest_size=16).digest())
+def derive_seeds(*key: object) -> tuple[int, ...]:
+    """Four unrelated 32-bit seeds. Stored runs continue on these streams, so this function must never change."""
+    return struct.unpack("<4I", hashlib.blake2b("/".join(map(str, key)).encode(), digest_size=16).digest())
 
 
-def reseed(*place: object, devices: bool = True) -> None:
+def reseed(*key: object, devices: bool = True) -> None:
     """Seed `random`, NumPy and torch, each differently. `devices` adds CUDA and MPS."""
-    for_python, for_numpy, for_torch, for_device = derive(*place)
+    for_python, for_numpy, for_torch, for_device = derive_seeds(*key)
     random.seed(for_python)
     np.random.seed(for_numpy)
     torch.default_generator.manual_seed(for_torch)  # A hundredth of the cost of `torch.manual_seed`.
@@ -35,23 +35,23 @@ def reseed(*place: object, devices: bool = True) -> None:
 def seed_everything(seed: int | None) -> None:
     """Seed `random`, NumPy and torch on every device with `seed` itself; `None` does nothing. A `Run` needs no call."""
     if seed is not None:
-        seed = whole_number(seed, "seed", least=0)
+        seed = require_int(seed, "seed", least=0)
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed % 2**64)
 
 
 @contextmanager
-def apart(*place: object, generators: Iterable[torch.Generator] = ()) -> Iterator[None]:
-    """Run a block on the stream of `place`, then put every stream back, those of `generators` too."""
+def fork_rng(*key: object, generators: Iterable[torch.Generator] = ()) -> Iterator[None]:
+    """Run a block on the stream of `key`, then put every stream back, those of `generators` too."""
     own = list(generators)
     cuda = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
     states = [(generator, generator.get_state()) for generator in (torch.default_generator, *cuda, *own)]
     python_state, numpy_state = random.getstate(), np.random.get_state()
     mps_state = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
-    reseed(*place)
+    reseed(*key)
     for index, generator in enumerate(own):
-        generator.manual_seed(derive(*place, "generator", index)[0])
+        generator.manual_seed(derive_seeds(*key, "generator", index)[0])
     try:
         yield
     finally:

@@ -22,7 +22,7 @@ def record(step, **more):
     states.update({f"{step}/{name}": value.clone() for name, value in (quantizer.state_dict() | more).items()})
 
 
-quantizer.start(torch.randn(1, 40 + rank, 2) + 10 * rank)
+quantizer.init_codebooks(torch.randn(1, 40 + rank, 2) + 10 * rank)
 record("start")
 first = quantizer.codes[0].clone()
 for step in range(20):
@@ -30,6 +30,7 @@ for step in range(20):
         latents = first[:1].expand(16, 2) if rank == 1 else first.repeat(4, 1)
     else:  # Now the data moves away on every rank, and codes do die.
         latents = torch.randn(30 + rank, 2) - 50 - 10 * rank
-    record(step, revived=quantizer.update(quantizer(latents[None], torch.tensor([2]))))
+    quantized = quantizer(latents[None], torch.tensor([2]))
+    record(step, revived=quantizer.update(quantized.residuals, quantized.tokens))
 save_file(states, root / f"{rank}.safetensors")
 dist.destroy_process_group()

@@ -1,9 +1,12 @@
 """Under torchrun, each example for several ranks: once unbroken, and once in three starts."""
 
 import importlib
+import shutil
 import sys
 import warnings
 from pathlib import Path
+
+import dalsegno as ds
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
 
@@ -26,4 +29,6 @@ for name in sys.argv[2:]:
     if name.endswith("+loader"):
         with_their_loader(example)
     for start, steps in [("unbroken", 16), ("resumed", 3), ("resumed", 13), ("resumed", 16)]:
+        if (start, steps) == ("resumed", 16) and ds.ops.is_primary():  # So that steps 11 to 13 are repeated.
+            shutil.rmtree(Path(sys.argv[1], name, start, "checkpoints/step-00000013"))
         example.train(Path(sys.argv[1], name, start), steps)

@@ -1,5 +1,7 @@
 """Store what users keep, as this version writes it: python tests/stored/make.py tests/stored/version-N.zip
 
+An archive named vits-N.zip gets that recipe's runs and exports instead. One named fine-tuning-N.zip gets shards, and
+the mirror of a run with stages and frozen weights.
 Do so when a format's version rises. An archive that has been released is never made again.
 """
 
@@ -12,6 +14,7 @@ import socket
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -20,6 +23,7 @@ from torch.utils.data import DataLoader
 import dalsegno as ds
 from dalsegno import cli
 from dalsegno.data import synthetic
+from dalsegno.run import provenance
 
 MEL = "mel={sample_rate: 8000, n_fft: 256, win_length: 256, hop_length: 64, n_mels: 12, f_max: 4000}"
 JUDGE = "discriminators={periods: [2], period_channels: [2], fft_sizes: []}"
@@ -38,6 +42,16 @@ USES = dict.fromkeys(("vocoder", "voice"), ("in.wav", ".wav")) | {
     "codec": ("in.wav", ".dsc"),
     "motion": ("route.csv", ".bvh"),
 }
+VITS_MODEL = ("latent_channels=4", "hidden_channels=4", "filter_channels=4", "decoder_channels=8", "n_fft=256")
+VITS_MODEL += ("upsample_rates=[8, 8]", "upsample_kernel_sizes=[16, 16]")
+VITS_PHASES = ("adapt.posterior_steps=1", "adapt.prosody_steps=1", "adapt.timbre_steps=2")
+# The second starts from the first's export.
+VITS_RUNS = {
+    "full": ["--preset", "tiny", "steps=2", "sample_rate=8000", "full.periods=[2]"]
+    + [f"model.{pair}" for pair in VITS_MODEL],
+    "adapt": ["--init", "full.onnx", "steps=3", "adapt.spoken_minutes=0.05", "adapt.lr=0.02", *VITS_PHASES],
+}
+WITHOUT_NOISE = ("--noise", 0, "--duration-noise", 0)
 
 
 def odds_and_ends():
@@ -65,11 +79,77 @@ def own_loop(folder, until):
         return seen
 
 
+def fine_tuning_loop(folder, until, mirror=None):
+    """A user's script whose second stage has two loaders, one of them on shards. It gives the batches of this start."""
+    with ds.Run(folder, seed=3, save_every=2, mirror=mirror) as run:
+        table, head, seen = torch.nn.Embedding(1024, 1024), torch.nn.Linear(1024, 1), []
+        table.weight = torch.nn.Parameter((torch.arange(2**20) % 5 / 50).view(1024, 1024), requires_grad=False)
+        optimizer = torch.optim.SGD(head.parameters(), 0.01, momentum=0.9)
+        run.track(table=table, head=head, optimizer=optimizer)
+
+        def step(rows):
+            optimizer.zero_grad()
+            (loss := (head(table(rows)) - 1).square().mean()).backward()
+            optimizer.step()
+            seen.append(rows.tolist())
+            run.log({"loss": loss})
+
+        for rows in run.steps(DataLoader(torch.arange(4), 2, shuffle=True), epochs=1):
+            step(rows)
+        shards = ds.data.TarShards("packed/shards/train", lambda sample: len(sample["wav"]) % 1000)
+        loaders = {
+            "shards": DataLoader(shards, 1, sampler=ds.data.ShardSampler(shards)),
+            "other": DataLoader(torch.arange(10), 2, shuffle=True),
+        }
+        for batches in run.steps(loaders, until=until):
+            step(torch.cat(list(batches.values())))
+        return seen
+
+
 def command(*words):
     try:
         cli.main([str(word) for word in words])
     except SystemExit as leaving:
         assert not leaving.code, words
+
+
+def write_recordings(count):
+    Path("recordings").mkdir()
+    for path in sorted(synthetic.write(Path("all")).iterdir())[: 2 * count]:  # Each has a transcript.
+        shutil.move(path, "recordings")
+    return "recordings"
+
+
+def prepare():
+    command("prepare", write_recordings(3), "--out", "prepared", "--sample-rate", 8000)
+
+
+def remove_views_and_caches():
+    """And what the tests make again."""
+    for pattern in ("all", "unbroken", "recordings", "*/tensorboard", "*/corpus", "*/features", "*/media/val*"):
+        for path in Path().glob(pattern):
+            shutil.rmtree(path)
+    for path in [*Path().glob("*/report.html"), *Path().glob("*/.measures.json")]:
+        path.unlink()
+
+
+def make_vits():
+    prepare()
+    for name, words in VITS_RUNS.items():
+        command("train", "vits", "--data", "prepared", "--out", name, *words, "batch_size=2")
+        shutil.rmtree(f"{name}/checkpoints/step-00000000")  # To keep the archive small.
+        command("export", name, "--at", "latest", "--out", f"{name}.onnx")
+        command("generate", name, "sa mi", "--at", "latest", "--out", f"{name}.wav", *WITHOUT_NOISE)
+
+
+def make_fine_tuning():
+    command("prepare", write_recordings(6), "--out", "packed", "--sample-rate", 8000, "--shards", 2)
+    with mock.patch.multiple(provenance, _run_git=lambda *_: b"", _list_packages=lambda: {"torch": "2.13.0"}):
+        fine_tuning_loop("run", 5, mirror="mirror")
+    batches = fine_tuning_loop("unbroken", 12)
+    expected = {"batches": batches, "loss": list(ds.history("unbroken")["loss"].values())}
+    Path("expected.json").write_text(json.dumps(expected))
+    shutil.rmtree("run")
 
 
 def make():
@@ -78,10 +158,7 @@ def make():
     expected = {"batches": batches, "loss": list(ds.history("unbroken")["loss"].values())}
     Path("expected.json").write_text(json.dumps(expected))
     command("export", "run", "--name", "model", "--at", "latest", "--out", "model.safetensors")
-    for path in sorted(synthetic.write(Path("all")).iterdir())[:6]:
-        Path("recordings").mkdir(exist_ok=True)
-        shutil.move(path, "recordings")
-    command("prepare", "recordings", "--out", "prepared", "--sample-rate", 8000)
+    prepare()
     ds.audio.save("in.wav", ds.data.read("prepared")[0].load(8000)[:4000], 8000)
     Path("route.csv").write_text("time,x,z\n0,0,0\n1,0,80\n")
     for name, shape in SHAPES.items():
@@ -90,17 +167,17 @@ def make():
         command("export", name, "--at", "latest", "--out", f"{name}.safetensors")
         command("generate", f"{name}.safetensors", USES[name][0], "--out", f"{name}{USES[name][1]}")
     command("generate", "codec.safetensors", "codec.dsc", "--out", "codec.wav")
-    # Views, caches and what the tests make again.
-    for pattern in ("all", "unbroken", "recordings", "*/tensorboard", "*/corpus", "*/features", "*/media/val*"):
-        for path in Path().glob(pattern):
-            shutil.rmtree(path)
-    for path in [*Path().glob("*/report.html"), *Path().glob("*/.measures.json")]:
-        path.unlink()
 
 
 if __name__ == "__main__":
     out = Path(sys.argv[1]).resolve()
     sys.orig_argv, socket.gethostname = ["python", "make.py"], lambda: "host"  # Nothing of the maker's machine.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        make()
+        if out.name.startswith("vits"):
+            make_vits()
+        elif out.name.startswith("fine-tuning"):
+            make_fine_tuning()
+        else:
+            make()
+        remove_views_and_caches()
         shutil.make_archive(str(out.with_suffix("")), "zip")

@@ -4,22 +4,23 @@ from typing import TYPE_CHECKING
 
 from dalsegno import lazy
 
-__all__ = ["Mel", "MelTransform", "griffin_lim", "load", "loudness", "pitch", "save"]
+__all__ = ["Mel", "MelTransform", "PitchTrack", "griffin_lim", "load", "loudness", "pitch", "save"]
 
 if TYPE_CHECKING:
-    from dalsegno.audio.inversion import griffin_lim
+    from dalsegno.audio.f0 import PitchTrack, pitch
+    from dalsegno.audio.frame_loudness import loudness
     from dalsegno.audio.io import load, save
-    from dalsegno.audio.levels import loudness
     from dalsegno.audio.mel import Mel, MelTransform
-    from dalsegno.audio.periodicity import pitch
+    from dalsegno.audio.mel_inverse import griffin_lim
 else:
     _HOMES = {
         "Mel": "mel",
         "MelTransform": "mel",
-        "griffin_lim": "inversion",
+        "PitchTrack": "f0",
+        "griffin_lim": "mel_inverse",
         "load": "io",
-        "loudness": "levels",
-        "pitch": "periodicity",
+        "loudness": "frame_loudness",
+        "pitch": "f0",
         "save": "io",
     }
-    __getattr__, __dir__ = lazy.attributes(__name__, _HOMES)
+    __getattr__, __dir__ = lazy.lazy_attributes(__name__, _HOMES)

@@ -5,27 +5,32 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from dalsegno.errors import DataError, extra_needed
+from dalsegno import tars
+from dalsegno.errors import DataError, missing_extra_message
 
 Samples = NDArray[np.float32]
 
-_THROUGH_FFMPEG = {".m4a", ".m4b", ".mp4", ".aac", ".wma", ".webm", ".mka", ".amr"}
+_FFMPEG_SUFFIXES = {".m4a", ".m4b", ".mp4", ".mov", ".aac", ".wma", ".webm", ".mka", ".mkv", ".amr"}
+# How MP4 and QuickTime, Matroska and WebM, WMA, AMR and raw AAC begin.
+_FFMPEG_SIGNATURES = re.compile(rb"(?s)....(ftyp|moov)|\x1aE\xdf\xa3|0&\xb2u|#!AMR|\xff[\xf0\xf1\xf8\xf9]")
 SUFFIXES = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aiff", ".aif", ".aifc", ".au", ".caf", ".w64", ".sph"}
-SUFFIXES |= _THROUGH_FFMPEG
+SUFFIXES |= _FFMPEG_SUFFIXES
 BLOCK = 2**16
+_PLAUSIBLE_RATES = range(1000, 10_000_001)
 # What a program that writes to a pipe puts in the header in place of a length.
 _UNKNOWN_LENGTH = range(0x7FFF_0000, 0x8000_0001), range(0xFFFF_0000, 0x1_0000_0000)
-_FAULTS = {
+_CAUSES_AND_REMEDIES = {
     "missing": ("there is no such file", "Correct the path"),
     "unreadable": ("it cannot be read as audio", "Convert it to WAV or FLAC, or remove it"),
     "truncated": ("it is truncated, and ends before its stated length", "Copy or export it again, or remove it"),
@@ -34,23 +39,25 @@ _FAULTS = {
 }
 
 
-class AudioFault(DataError):
-    """A file cannot be used. `kind` is the kind of problem that `check` reports."""
+class AudioFileError(DataError):
+    """The error for an audio file that cannot be used. `kind` is the kind of problem that `check` reports."""
 
     def __init__(self, message: str, kind: str = "unreadable", cause: str = "", remedy: str = "") -> None:
         super().__init__(message)  # A DataLoader rebuilds a worker's error from its message alone.
         self.kind, self.cause, self.remedy = kind, cause, remedy
 
 
-def fault(path: Path, kind: str, detail: str = "", remedy: str = "") -> AudioFault:
-    """The error for a kind of fault."""
-    cause = _FAULTS[kind][0] + (f" ({detail.rstrip('.')})" if detail else "")
-    remedy = remedy or _FAULTS[kind][1]
-    return AudioFault(f"{path}: {cause}. {remedy}.", kind, cause, remedy)
+def audio_error(path: Path, kind: str, detail: str = "", remedy: str = "") -> AudioFileError:
+    """Build the error for one of the kinds in `_CAUSES_AND_REMEDIES`."""
+    cause, default_remedy = _CAUSES_AND_REMEDIES[kind]
+    if detail:
+        cause += f" ({detail.rstrip('.')})"
+    remedy = remedy or default_remedy
+    return AudioFileError(f"{path}: {cause}. {remedy}.", kind, cause, remedy)
 
 
-class Stream(NamedTuple):
-    """An open file. `frames` is its length if it can seek exactly, which lossy formats cannot.
+class AudioStream(NamedTuple):
+    """An audio file that is open for decoding. `frames` is its length, or `None` if it cannot seek exactly.
 
     `decode(start, count)` gives unchecked `[frames, channels]` blocks; without `frames`, only of the whole file.
     """
@@ -62,42 +69,67 @@ class Stream(NamedTuple):
     decode: Callable[[int, int | None], Iterator[Samples]]
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Samples]:
-        """Frames `start:stop`, or as many as there are. Call it once."""
+        """Yield frames `start:stop` in blocks, or as many as there are. Call it only once."""
         if self.frames is None and (start or stop is not None):
-            whole = _decoded(self.path, self.path.stat().st_mtime_ns)
+            whole = _decode_whole_file(self.path, tars.containing_file(self.path).stat().st_mtime_ns)
             part = whole[start:stop]
             yield from (part[first : first + BLOCK] for first in range(0, len(part), BLOCK))
         elif start < (self.frames or 1):
             empty = True
             for block in self.decode(start, None if stop is None else stop - start):
                 if not np.isfinite(block).all():
-                    raise fault(self.path, "non-finite")
+                    raise audio_error(self.path, "non-finite")
                 empty = False
                 yield block
             if empty and stop is None:
-                raise fault(self.path, "empty")
+                raise audio_error(self.path, "empty")
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Stream]:
-    """A file as a stream. Every failure, then or while reading, is an `AudioFault`."""
+def open_audio(path: Path) -> Iterator[AudioStream]:
+    """Open an audio file, or a member of a tar file. Every failure, now or later, is an `AudioFileError`."""
     if not os.path.isfile(path):
-        raise fault(path, "missing")
+        try:
+            member = tars.open_member(path)
+        except (DataError, OSError) as error:
+            raise audio_error(path, "unreadable", str(error), "Mend its shard") from error
+        if member is None:
+            raise audio_error(path, "missing")
+        with _open_with_libsndfile(path, member) as stream:
+            yield stream
+        return
     if not path.stat().st_size:
-        raise fault(path, "empty")
-    with (_with_ffmpeg if path.suffix.lower() in _THROUGH_FFMPEG else _with_libsndfile)(path) as stream:
+        raise audio_error(path, "empty")
+    open_with = _open_with_ffmpeg if _needs_ffmpeg(path) else _open_with_libsndfile
+    with open_with(path) as stream:
         yield stream
+
+
+def _needs_ffmpeg(path: Path) -> bool:
+    """By its ending or its first bytes, since phones and browsers save M4A and WebM under any name."""
+    try:
+        with path.open("rb") as file:
+            return path.suffix.lower() in _FFMPEG_SUFFIXES or _FFMPEG_SIGNATURES.match(file.read(8)) is not None
+    except OSError as error:
+        raise audio_error(path, "unreadable", error.strerror or "", "Check its permissions") from error
+
+
+def require_plausible_rate(path: Path, sample_rate: int) -> None:
+    """Refuse a rate that no recording has. Resampling from it would take all memory."""
+    if sample_rate not in _PLAUSIBLE_RATES:
+        cause, remedy = f"its header gives a sample rate of {sample_rate:,} Hz", "Export it again, or remove it"
+        raise AudioFileError(f"{path}: {cause}. {remedy}.", "unreadable", cause, remedy)
 
 
 def read(path: Path, *, mono: bool = True) -> tuple[Samples, int]:
     """All samples as `[frames]`, or `[frames, channels]` unless `mono`, and the file's rate."""
-    with opened(path) as stream:
+    with open_audio(path) as stream:
         return np.concatenate([downmix(block) if mono else block for block in stream.blocks()]), stream.sample_rate
 
 
-def seconds_in(path: Path) -> float:
-    """A file's exact length. A lossy one is decoded for it."""
-    with opened(path) as stream:
+def read_duration(path: Path) -> float:
+    """A file's exact duration. A lossy file is decoded to find it."""
+    with open_audio(path) as stream:
         return (stream.frames or sum(map(len, stream.blocks()))) / stream.sample_rate
 
 
@@ -106,15 +138,17 @@ def read_span(path: Path, first: int, count: int, sample_rate: int) -> Samples:
 
     Only that part is decoded, where the format can seek exactly. Overshoot from resampling is clipped.
     """
-    with opened(path) as stream:
+    with open_audio(path) as stream:
         rate = stream.sample_rate
+        if rate != sample_rate:
+            require_plausible_rate(path, rate)
         # Start where both rates have a sample, early enough for the resampler's filter to have settled.
-        ours, theirs = sample_rate // math.gcd(rate, sample_rate), rate // math.gcd(rate, sample_rate)
+        target_period, source_period = sample_rate // math.gcd(rate, sample_rate), rate // math.gcd(rate, sample_rate)
         margin = 0 if rate == sample_rate else sample_rate // 25
-        periods = max(first - margin, 0) // ours
-        blocks = stream.blocks(periods * theirs, math.ceil((first + count + margin) * rate / sample_rate))
+        periods = max(first - margin, 0) // target_period
+        blocks = stream.blocks(periods * source_period, math.ceil((first + count + margin) * rate / sample_rate))
         samples = np.concatenate([np.zeros(0, np.float32), *map(downmix, blocks)])
-    wanted = resample(samples, rate, sample_rate)[first - periods * ours :][:count]
+    wanted = resample(samples, rate, sample_rate)[first - periods * target_period :][:count]
     return wanted if rate == sample_rate else wanted.clip(-1, 1)
 
 
@@ -135,56 +169,89 @@ def resample(samples: Samples, rate: int, new_rate: int) -> Samples:
     return result[: math.ceil(len(samples) * new_rate / rate)]
 
 
-def native(path: Path) -> str | bytes:
+def resample_blocks(blocks: Iterable[Samples], rate: int, new_rate: int) -> Iterator[Samples]:
+    """Resample a mono stream, holding one block at a time."""
+    resampler = soxr.ResampleStream(rate, new_rate, 1)
+    for block in blocks:
+        yield resampler.resample_chunk(np.ascontiguousarray(block))
+    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def split_stream(blocks: Iterable[Samples], spans: Iterable[tuple[int, int]]) -> Iterator[Samples]:
+    """Yield frames `first:stop` of a stream for each span, or as many as there are, holding little more than one span.
+
+    The spans are in the order of their starts, and may overlap.
+    """
+    blocks = iter(blocks)
+    held, offset, end = deque[Samples](), 0, 0  # What is held are the frames `offset:end`.
+    for first, stop in spans:
+        while True:
+            while len(held) > 1 and offset + len(held[0]) <= first:
+                offset += len(held.popleft())
+            if (held and end >= stop) or (block := next(blocks, None)) is None:
+                break
+            held.append(block)
+            end += len(block)
+        yield np.concatenate(held)[first - offset : stop - offset]
+
+
+def libsndfile_path(path: Path) -> str | bytes:
     """A name that libsndfile can open even when it is not valid in the locale's encoding."""
     return str(path) if os.name == "nt" else os.fsencode(path)
 
 
 @functools.lru_cache(maxsize=2)
-def _decoded(path: Path, modified: int) -> Samples:
-    return read(path, mono=False)[0]
+def _decode_whole_file(path: Path, modified: int) -> Samples:
+    """Decode a whole file. `modified` is only part of the cache's key."""
+    samples, _ = read(path, mono=False)
+    return samples
 
 
-class _Forward(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after each read of a seekable file, and after a seek the MP3 decoder gives wrong samples."""
+class _SequentialSoundFile(soundfile.SoundFile):  # type: ignore[misc]
+    """A `SoundFile` that says it cannot seek, so that it is read straight through.
+
+    soundfile seeks after each read of a seekable file, and after a seek the MP3 decoder gives wrong samples.
+    """
 
     def seekable(self) -> bool:
         return False
 
 
 @contextmanager
-def _with_libsndfile(path: Path) -> Iterator[Stream]:
+def _open_with_libsndfile(path: Path, member: BinaryIO | None = None) -> Iterator[AudioStream]:
     def decode(start: int, count: int | None) -> Iterator[Samples]:
         if start:
             file.seek(start)
-        done, wanted = 0, file.frames - start if count is None else min(count, file.frames - start)
+        done = 0
+        wanted = file.frames - start if count is None else min(count, file.frames - start)
         try:
             while done < wanted and len(block := file.read(min(BLOCK, wanted - done), "float32", always_2d=True)):
                 done += len(block)
                 yield block
         except soundfile.LibsndfileError as error:
-            raise fault(path, "truncated", f"or damaged: {error.error_string}") from error
-        if done < wanted and file.frames < 2**62 and (exact or (done < 0.98 * wanted - 2304 and _states_length(path))):
-            raise fault(path, "truncated")
+            raise audio_error(path, "truncated", f"or damaged: {error.error_string}") from error
+        falls_short = done < wanted and file.frames < 2**62
+        if falls_short and (exact or (done < 0.98 * wanted - 2304 and not member and _has_length_tag(path))):
+            raise audio_error(path, "truncated")
 
     try:
-        with _Forward(native(path)) as file:
-            if _is_cut_short(file):
-                raise fault(path, "truncated")
-            if file.format in ("WAV", "WAVEX") and _runs_on(path):
+        with _SequentialSoundFile(member or libsndfile_path(path)) as file:
+            if _is_truncated(file):
+                raise audio_error(path, "truncated")
+            if file.format in ("WAV", "WAVEX") and not member and _has_data_past_end(path):
                 remedy = "Mend the header, as with sox --ignore-length"
-                raise fault(path, "unreadable", "its header states less than it holds, as after a crash", remedy)
+                raise audio_error(path, "unreadable", "its header states less than it holds, as after a crash", remedy)
             if not file.frames:
-                raise fault(path, "empty")
+                raise audio_error(path, "empty")
             exact = file.subtype.startswith("PCM") or file.subtype in ("FLOAT", "DOUBLE", "ULAW", "ALAW")
             frames = file.frames if exact and file.frames < 2**62 else None  # A piped FLAC states no length.
-            yield Stream(path, file.samplerate, file.channels, frames, decode)
+            yield AudioStream(path, file.samplerate, file.channels, frames, decode)
     except soundfile.LibsndfileError as error:
-        raise fault(path, "unreadable", error.error_string) from error
+        raise audio_error(path, "unreadable", error.error_string) from error
 
 
-def _is_cut_short(file: soundfile.SoundFile) -> bool:
-    """libsndfile reads what is left of a truncated file, and tells only its log."""
+def _is_truncated(file: soundfile.SoundFile) -> bool:
+    """Whether the file is truncated. libsndfile reads what is left of it, and says so only in its log."""
     log = file.extra_info
     sizes = re.findall(r"(?:data|SSND|Riff size|riff|Data Size *) : (\d+) \(should be (\d+)\)", log)
     return "lacks an end-of-stream bit" in log or any(
@@ -193,7 +260,7 @@ def _is_cut_short(file: soundfile.SoundFile) -> bool:
     )
 
 
-def _runs_on(path: Path) -> bool:
+def _has_data_past_end(path: Path) -> bool:
     """Whether much follows the stated end of a WAV file that is not a tag."""
     with path.open("rb") as file:
         head = file.read(8)
@@ -203,36 +270,38 @@ def _runs_on(path: Path) -> bool:
     return head[:4] == b"RIFF" and end > 16 and len(rest) == 4096 and not re.match(rb"\0?(ID3|id3|TAG|APET|LIST)", rest)
 
 
-def _states_length(path: Path) -> bool:
+def _has_length_tag(path: Path) -> bool:
     """Whether an MP3 has the tag that gives its true length. Otherwise libsndfile's figure is a guess."""
     with path.open("rb") as file:
         return re.search(rb"(Xing|Info)\0\0\0", file.read(BLOCK)) is not None
 
 
 @contextmanager
-def _with_ffmpeg(path: Path) -> Iterator[Stream]:
+def _open_with_ffmpeg(path: Path) -> Iterator[AudioStream]:
     try:
         import av
     except ImportError:
-        raise fault(path, "unreadable", f"{path.suffix} is read by PyAV", f"That {extra_needed('m4a')}") from None
+        raise audio_error(
+            path, "unreadable", "its format is read by PyAV", f"That {missing_extra_message('m4a')}"
+        ) from None
 
     def decode(start: int, count: int | None) -> Iterator[Samples]:
-        converter, done = av.AudioResampler("fltp", track.layout, track.rate, BLOCK), 0
+        resampler, done = av.AudioResampler("fltp", track.layout, track.rate, BLOCK), 0
         for frame in itertools.chain(container.decode(track), [None]):
-            for converted in converter.resample(frame):
+            for converted in resampler.resample(frame):
                 done += converted.samples
                 yield np.asarray(converted.to_ndarray().T, np.float32)
         is_indexed = "mp4" in container.format.name and track.duration and track.time_base
         if is_indexed and done / track.rate < 0.98 * (track.duration or 0) * (track.time_base or 0) - 0.2:
-            raise fault(path, "truncated")
+            raise audio_error(path, "truncated")
 
     # Only containers of media: FFmpeg also knows playlists, which would make it open other files and addresses.
     allowed = {"format_whitelist": "mov,aac,asf,matroska,amr,mp3,wav,ogg,flac"}
     try:
         with path.open("rb") as file, av.open(file, "r", container_options=allowed) as container:
             if not container.streams.audio:
-                raise fault(path, "empty")
+                raise audio_error(path, "empty")
             track = container.streams.audio[0]
-            yield Stream(path, track.rate, track.channels, None, decode)
+            yield AudioStream(path, track.rate, track.channels, None, decode)
     except (av.FFmpegError, PermissionError) as error:
-        raise fault(path, "unreadable", error.strerror or str(error)) from error
+        raise audio_error(path, "unreadable", error.strerror or str(error)) from error

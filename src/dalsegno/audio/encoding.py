@@ -9,10 +9,10 @@ import soundfile
 from numpy.typing import NDArray
 
 from dalsegno import files
-from dalsegno.audio.decoding import BLOCK, Samples, native
+from dalsegno.audio.decoding import BLOCK, Samples, libsndfile_path
 from dalsegno.errors import DataError
 
-_WRITTEN_AS = {
+_FORMATS = {
     ".wav": ("WAV", "PCM_16"),
     ".flac": ("FLAC", "PCM_16"),
     ".aiff": ("AIFF", "PCM_16"),
@@ -21,28 +21,26 @@ _WRITTEN_AS = {
 }
 
 
-def written_as(path: Path) -> tuple[str, str]:
-    """libsndfile's format and encoding for a name."""
-    if path.suffix.lower() not in _WRITTEN_AS:
-        raise DataError(
-            f"{path}: audio can be written as {', '.join(_WRITTEN_AS)}. Give the name one of these endings."
-        )
-    return _WRITTEN_AS[path.suffix.lower()]
+def output_format(path: Path) -> tuple[str, str]:
+    """libsndfile's format and subtype for the path's suffix. An unknown suffix is refused."""
+    if path.suffix.lower() not in _FORMATS:
+        raise DataError(f"{path}: audio can be written as {', '.join(_FORMATS)}. Give the name one of these endings.")
+    return _FORMATS[path.suffix.lower()]
 
 
 def write(path: Path, samples: Samples, sample_rate: int) -> None:
-    """Write `[frames]` or `[frames, channels]` whole or not at all, saturating."""
+    """Write `[frames]` or `[frames, channels]` atomically. Samples beyond ±1 are clipped."""
     write_blocks(path, [samples], sample_rate, 1 if samples.ndim == 1 else samples.shape[1])
 
 
 def write_blocks(path: Path, blocks: Iterable[Samples], sample_rate: int, channels: int = 1) -> None:
-    """As `write`, for a wave that comes in parts."""
-    kind, subtype = written_as(path)
+    """Like `write`, for a wave that comes in blocks."""
+    file_format, subtype = output_format(path)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        files.make_folder(path.parent)
         with (
-            files.replacing(path, durable=False) as draft,
-            soundfile.SoundFile(native(draft), "w", sample_rate, channels, subtype, format=kind) as file,
+            files.atomic_write(path, durable=False) as temp,
+            soundfile.SoundFile(libsndfile_path(temp), "w", sample_rate, channels, subtype, format=file_format) as file,
         ):
             for block in blocks:
                 data = _to_pcm16(block) if subtype == "PCM_16" else block.clip(-1, 1)
@@ -53,7 +51,7 @@ def write_blocks(path: Path, blocks: Iterable[Samples], sample_rate: int, channe
 
 
 def wav_bytes(samples: Samples, sample_rate: int) -> bytes:
-    """A 16-bit WAV file, saturating."""
+    """The bytes of a 16-bit WAV file. Samples beyond ±1 are clipped."""
     stream = io.BytesIO()
     soundfile.write(stream, _to_pcm16(samples), sample_rate, "PCM_16", format="WAV")
     return stream.getvalue()

@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dalsegno.audio.decoding import Samples
-from dalsegno.errors import DataError, whole_number
+from dalsegno.errors import DataError, require_int
 
 _BLOCK_SAMPLES = 2**18
 
 
-def checked(wave: Tensor, sample_rate: int, hop_length: int, purpose: str) -> Samples:
-    """The samples, if they are one channel of finite floats."""
-    whole_number(sample_rate, "sample_rate")
-    whole_number(hop_length, "hop_length")
+def validate_wave(wave: Tensor, sample_rate: int, hop_length: int, purpose: str) -> Samples:
+    """Check that the wave is one channel of finite floats, and return it as a NumPy array."""
+    require_int(sample_rate, "sample_rate")
+    require_int(hop_length, "hop_length")
     if not isinstance(wave, Tensor):
         raise DataError(f"{purpose} needs a tensor, not {type(wave).__name__}. Use torch.as_tensor(wave).")
     if wave.ndim != 1 or not len(wave) or not wave.is_floating_point():
@@ -29,9 +29,9 @@ def checked(wave: Tensor, sample_rate: int, hop_length: int, purpose: str) -> Sa
     return samples
 
 
-def blocks(samples: Samples, centres: NDArray[np.int64], length: int) -> Iterator[Samples]:
-    """Blocks `[frames, length]` of the frames around `centres`, with silence beyond both ends."""
+def frame_blocks(samples: Samples, centers: NDArray[np.int64], length: int) -> Iterator[Samples]:
+    """Yield the frames around `centers` in blocks `[frames, length]`, with silence beyond both ends."""
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(samples, (length // 2, length)), length)
     count = max(_BLOCK_SAMPLES // length, 1)
-    for start in range(0, len(centres), count):
-        yield frames[centres[start : start + count]]
+    for start in range(0, len(centers), count):
+        yield frames[centers[start : start + count]]

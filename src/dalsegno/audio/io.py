@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dalsegno import files
 from dalsegno.audio import encoding
-from dalsegno.audio.decoding import Samples, read, resample
+from dalsegno.audio.decoding import Samples, read, require_plausible_rate, resample
 from dalsegno.errors import DataError
 
 
@@ -30,11 +30,12 @@ def load(
     """
     samples, rate = read(Path(path), mono=mono)
     if sample_rate is not None and sample_rate != rate:
+        require_plausible_rate(Path(path), rate)
         ceiling = max(1.0, float(np.abs(samples).max()))
         samples, rate = resample(samples, rate, sample_rate), sample_rate
         samples /= max(1.0, float(np.abs(samples).max()) / ceiling)
     if trim_db is not None:
-        samples = samples[_loud_part(samples, trim_db)]
+        samples = samples[non_silent_range(samples, trim_db)]
     return torch.from_numpy(np.ascontiguousarray(samples.T)), rate
 
 
@@ -57,7 +58,8 @@ def save(path: files.StrPath, wave: Tensor | NDArray[Any], sample_rate: int) -> 
     encoding.write(path, tensor.float().numpy().T, sample_rate)
 
 
-def _loud_part(samples: Samples, decibels: float, frame: int = 2048, hop: int = 512) -> slice:
+def non_silent_range(samples: Samples, decibels: float, frame: int = 2048, hop: int = 512) -> slice:
+    """The slice that leaves out both ends where they are `decibels` or more below the loudest frame."""
     power = np.square(samples.reshape(len(samples), -1)).mean(1)
     running = np.concatenate([[0], np.cumsum(np.pad(power, frame // 2), dtype=np.float64)])
     energy = (running[frame:] - running[:-frame])[::hop]

@@ -13,7 +13,7 @@ from torch.nn import functional
 from dalsegno.audio import stft
 from dalsegno.errors import ConfigError, DataError, suggest
 
-_NAMED: dict[str, dict[str, Any]] = {
+_PRESETS: dict[str, dict[str, Any]] = {
     "hifigan": {},
     "tacotron2": {"padding": "center", "epsilon": 0.0},
     "vocos": {
@@ -32,7 +32,7 @@ _LOG_FACTOR = {"ln": 1.0, "log10": 1 / math.log(10), "db": 20 / math.log(10)}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mel:
-    """Everything that decides the numbers in a log-mel spectrogram. The defaults are HiFi-GAN's.
+    """The definition of a log-mel spectrogram: all that decides its numbers. The defaults are HiFi-GAN's.
 
     Two models can share spectrograms only if their definitions are equal. `dataclasses.asdict` and
     `Mel(**fields)` carry one through any config or checkpoint.
@@ -69,9 +69,9 @@ class Mel:
     @classmethod
     def named(cls, name: str, **changes: Any) -> "Mel":
         """The `"hifigan"`, `"tacotron2"` or `"vocos"` convention, with any fields changed."""
-        if name not in _NAMED:
-            raise ConfigError(f"There is no mel definition named '{name}'. {suggest(name, _NAMED)}")
-        return cls(**_NAMED[name] | changes)
+        if name not in _PRESETS:
+            raise ConfigError(f"There is no mel definition named '{name}'. {suggest(name, _PRESETS)}")
+        return cls(**_PRESETS[name] | changes)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -85,24 +85,24 @@ class Mel:
                 f"mel needs hop_length <= win_length <= n_fft, but has {self.hop_length}, {self.win_length} and "
                 f"{self.n_fft}. A usual choice is win_length = n_fft = {4 * self.hop_length}."
             )
-        nyquist = self.sample_rate / 2
-        if not 0 <= self.f_min < self._top <= nyquist:
+        nyquist, f_max = self.sample_rate / 2, _effective_f_max(self)
+        if not 0 <= self.f_min < f_max <= nyquist:
             raise ConfigError(
                 f"mel needs 0 <= f_min < f_max <= {nyquist:g} (half of sample_rate), but has f_min {self.f_min:g} "
-                f"and f_max {self._top:g}. For the whole band, set f_min to 0 and f_max to {nyquist:g}."
+                f"and f_max {f_max:g}. For the whole band, set f_min to 0 and f_max to {nyquist:g}."
             )
         if not (self.floor > 0 and self.epsilon >= 0):
             raise ConfigError(f"mel needs floor > 0 and epsilon >= 0, but has {self.floor} and {self.epsilon}.")
 
-    @property
-    def _top(self) -> float:
-        return self.sample_rate / 2 if self.f_max is None else self.f_max
+
+def _effective_f_max(mel: Mel) -> float:
+    return mel.sample_rate / 2 if mel.f_max is None else mel.f_max
 
 
 def filterbank(mel: Mel) -> NDArray[np.float64]:
-    """Triangular filters, `[n_mels, n_fft // 2 + 1]`."""
-    low, high = _to_mels(np.array([mel.f_min, mel._top]), mel.scale)
-    edges = _to_hertz(np.linspace(low, high, mel.n_mels + 2), mel.scale)
+    """The triangular mel filters, `[n_mels, n_fft // 2 + 1]`."""
+    low, high = _hertz_to_mel(np.array([mel.f_min, _effective_f_max(mel)]), mel.scale)
+    edges = _mel_to_hertz(np.linspace(low, high, mel.n_mels + 2), mel.scale)
     bins = np.fft.rfftfreq(mel.n_fft, 1 / mel.sample_rate)
     filters = np.stack([np.interp(bins, edges[band : band + 3], [0, 1, 0]) for band in range(mel.n_mels)])
     if mel.norm == "slaney":
@@ -111,13 +111,13 @@ def filterbank(mel: Mel) -> NDArray[np.float64]:
 
 
 # Slaney's scale is linear up to 1 kHz (15 mels), then rises 27 mels for each factor of 6.4.
-def _to_mels(hertz: NDArray[np.float64], scale: str) -> NDArray[np.float64]:
+def _hertz_to_mel(hertz: NDArray[np.float64], scale: str) -> NDArray[np.float64]:
     if scale == "htk":
         return 2595 * np.log10(1 + hertz / 700)
     return np.where(hertz < 1000, hertz * 0.015, 15 + 27 * np.log(np.maximum(hertz, 1000) / 1000) / np.log(6.4))
 
 
-def _to_hertz(mels: NDArray[np.float64], scale: str) -> NDArray[np.float64]:
+def _mel_to_hertz(mels: NDArray[np.float64], scale: str) -> NDArray[np.float64]:
     if scale == "htk":
         return 700 * (10 ** (mels / 2595) - 1)
     return np.where(mels < 15, mels / 0.015, 1000 * 6.4 ** ((mels - 15) / 27))
@@ -134,7 +134,7 @@ def log_factor(mel: Mel) -> float:
 
 
 class MelTransform(nn.Module):
-    """Waves `[..., samples]` to log-mel spectrograms `[..., n_mels, frames]`, in float32 even under autocast.
+    """A module from waves `[..., samples]` to log-mels `[..., n_mels, frames]`, in float32 even under autocast.
 
     It is differentiable, has no state to save, and gives at least one frame however short the wave.
     """
@@ -145,9 +145,9 @@ class MelTransform(nn.Module):
     def __init__(self, mel: Mel) -> None:
         super().__init__()
         self.mel = mel
-        shape = {"hann": torch.hann_window, "hamming": torch.hamming_window}[mel.window](mel.win_length)
-        spare = mel.n_fft - mel.win_length
-        self.register_buffer("window", functional.pad(shape, (spare // 2, spare - spare // 2)), persistent=False)
+        window = {"hann": torch.hann_window, "hamming": torch.hamming_window}[mel.window](mel.win_length)
+        margin = mel.n_fft - mel.win_length
+        self.register_buffer("window", functional.pad(window, (margin // 2, margin - margin // 2)), persistent=False)
         self.register_buffer("filters", torch.from_numpy(filterbank(mel)).float(), persistent=False)
 
     def forward(self, wave: Tensor) -> Tensor:
@@ -161,8 +161,11 @@ class MelTransform(nn.Module):
         right = mel.n_fft - left - (mel.hop_length if mel.padding == "same" else 0)
         right = max(right, mel.n_fft - left - wave.shape[-1])
         with torch.autocast(wave.device.type, enabled=False):
-            pad = stft.reflect if mel.pad_mode == "reflect" else lambda x, *sides: functional.pad(x, sides)
-            spectra = stft.analyse(pad(wave.float(), left, right), self.window.to(wave.device), mel.hop_length)
-            energy = stft.magnitude(spectra, mel.epsilon)
-            bands = (energy if mel.power == 1 else energy.square()) @ self.filters.to(wave.device).T
+            if mel.pad_mode == "reflect":
+                padded = stft.reflect_pad(wave.float(), left, right)
+            else:
+                padded = functional.pad(wave.float(), (left, right))
+            spectra = stft.stft(padded, self.window.to(wave.device), mel.hop_length)
+            magnitudes = stft.magnitude(spectra, mel.epsilon)
+            bands = (magnitudes if mel.power == 1 else magnitudes.square()) @ self.filters.to(wave.device).T
             return (bands.clamp_min(mel.floor).log() * log_factor(mel)).transpose(-1, -2)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 
-def reflect(wave: Tensor, left: int, right: int) -> Tensor:
+def reflect_pad(wave: Tensor, left: int, right: int) -> Tensor:
     """Pad the last axis by reflection, again and again if the padding is longer than the signal."""
     if wave.shape[-1] == 1:
         return wave.expand(*wave.shape[:-1], left + 1 + right)
@@ -22,19 +22,19 @@ def reflect(wave: Tensor, left: int, right: int) -> Tensor:
     return torch.cat([head.flip(-1), wave, tail.flip(-1)], -1)
 
 
-def analyse(padded: Tensor, window: Tensor, hop_length: int) -> Tensor:
-    """Complex spectra of the frames of an already padded signal."""
+def stft(padded: Tensor, window: Tensor, hop_length: int) -> Tensor:
+    """The complex STFT of a signal that is padded already."""
     spectra: Tensor = torch.fft.rfft(padded.unfold(-1, len(window), hop_length) * window)
     return spectra
 
 
-def centred(wave: Tensor, window: Tensor, hop_length: int) -> Tensor:
-    """Complex spectra of frames centred on multiples of `hop_length`."""
-    return analyse(reflect(wave, len(window) // 2, len(window) // 2), window, hop_length)
+def centered_stft(wave: Tensor, window: Tensor, hop_length: int) -> Tensor:
+    """The complex STFT with frames centred on multiples of `hop_length`, as `torch.stft(center=True)` has them."""
+    return stft(reflect_pad(wave, len(window) // 2, len(window) // 2), window, hop_length)
 
 
-def synthesise(spectra: Tensor, window: Tensor, hop_length: int, trim: int) -> Tensor:
-    """The least-squares inverse of `analyse`: `frames * hop_length` samples, from `trim` on."""
+def istft(spectra: Tensor, window: Tensor, hop_length: int, trim: int) -> Tensor:
+    """The least-squares inverse of `stft`: `frames * hop_length` samples, from `trim` on."""
     count = spectra.shape[-2]
     wave = _overlap_add(torch.fft.irfft(spectra, len(window)), window, hop_length)
     weight = _overlap_add(window.expand(count, -1), window, hop_length)
@@ -50,8 +50,8 @@ def magnitude(spectra: Tensor, epsilon: float) -> Tensor:
 
 
 def _overlap_add(frames: Tensor, window: Tensor, hop_length: int) -> Tensor:
-    count, parts = frames.shape[-2], window.split(hop_length)
-    total = frames.new_zeros(*frames.shape[:-2], count + len(parts), hop_length)
-    for shift, (piece, part) in enumerate(zip(frames.split(hop_length, -1), parts, strict=True)):
-        total[..., shift : shift + count, : len(part)].addcmul_(piece, part)
+    count, window_parts = frames.shape[-2], window.split(hop_length)
+    total = frames.new_zeros(*frames.shape[:-2], count + len(window_parts), hop_length)
+    for shift, (frame_part, window_part) in enumerate(zip(frames.split(hop_length, -1), window_parts, strict=True)):
+        total[..., shift : shift + count, : len(window_part)].addcmul_(frame_part, window_part)
     return total.flatten(-2)

@@ -11,8 +11,8 @@ import torch
 import xxhash
 from torch import Tensor
 
-from dalsegno.checkpoint import tensorfile, tree
-from dalsegno.checkpoint.contents import Checkpoint
+from dalsegno.checkpoint import serialization, tensorfile
+from dalsegno.checkpoint.loaded import Checkpoint
 from dalsegno.errors import CheckpointError
 
 FORMAT = "dalsegno export"
@@ -26,25 +26,31 @@ def write(path: Path, name: str, checkpoint: Checkpoint) -> None:
         key: value.detach().clone(memory_format=torch.contiguous_format) if isinstance(value, Tensor) else value
         for key, value in checkpoint[name].items()
     }
-    weights = tree.encode(state, name)
-    about = {"config": checkpoint.config, "conventions": checkpoint.get("conventions"), "metrics": checkpoint.metrics}
-    described = tree.encode(about, "the export")
-    if described.tensors:
+    weights = serialization.encode(state, name)
+    metadata = {
+        "config": checkpoint.config,
+        "conventions": checkpoint.get("conventions"),
+        "metrics": checkpoint.metrics,
+    }
+    encoded_metadata = serialization.encode(metadata, "the export")
+    if encoded_metadata.tensors:
         raise CheckpointError("'conventions' holds tensors, and an export carries it as JSON. Track lists instead.")
-    header = {"format": FORMAT, "version": VERSION, "name": name, "step": checkpoint.step, **described.tree}
+    header = {"format": FORMAT, "version": VERSION, "name": name, "step": checkpoint.step, **encoded_metadata.tree}
     header["state"] = weights.tree
-    tensorfile.write(path, tree.Encoded(header | {"checksum": _checksum(header, weights.tensors)}, weights.tensors))
+    tensorfile.write(
+        path, serialization.EncodedState(header | {"checksum": _checksum(header, weights.tensors)}, weights.tensors)
+    )
 
 
 def is_export(path: Path) -> bool:
-    """Whether `path` is a file that says so, or a damaged one that did."""
+    """Whether `path` is an export by its first bytes, even if the rest is damaged."""
     with suppress(OSError), path.open("rb") as file:
         return f'{{\\"format\\":\\"{FORMAT}'.encode() in file.read(128)
     return False
 
 
 def read(path: Path) -> Checkpoint:
-    """Every byte is checked."""
+    """Load an export, and check every byte against its checksum."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads(file.metadata()[tensorfile.KEY])
@@ -54,7 +60,7 @@ def read(path: Path) -> Checkpoint:
             if header.pop("checksum") != _checksum(header, tensors):
                 raise ValueError("it does not match its checksum")
             state, config, conventions, metrics = (
-                tree.decode(header[key], tensors) for key in ("state", "config", "conventions", "metrics")
+                serialization.decode(header[key], tensors) for key in ("state", "config", "conventions", "metrics")
             )
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise CheckpointError(f"{path} is damaged ({error}). Copy or export it again.") from error

@@ -5,12 +5,12 @@ import math
 from collections.abc import Collection, Iterable
 
 from dalsegno.checkpoint.manifest import Manifest
-from dalsegno.errors import whole_number
+from dalsegno.errors import require_int
 
 
 @dataclasses.dataclass(frozen=True)
 class Keep:
-    """Keep the `last` few checkpoints (all of them if `None`), and save every `every`-th step for good.
+    """A rule for which checkpoints a run keeps: the `last` few (all if `None`), and every `every`-th step for good.
 
     The best checkpoint and pinned ones stay as well.
     """
@@ -21,31 +21,47 @@ class Keep:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None:
-                object.__setattr__(self, name, whole_number(value, f"Keep({name}=...)"))
+                object.__setattr__(self, name, require_int(value, f"Keep({name}=...)"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Best:
-    """A rule for the best checkpoint, made by `lowest` or `highest`. Steps before `since` do not compete."""
+    """A rule for a run's best checkpoint. Make one with `lowest` or `highest`, and pass it as `Run(best=...)`.
+
+    The run saves whenever the value improves, and keeps that checkpoint. `load(path, at="best")` opens it.
+    A value that is not finite never counts as an improvement.
+
+    Attributes:
+        name: The logged value that is compared, such as `"val/loss"`.
+        mode: `"lowest"` or `"highest"`.
+        since: The first step that competes.
+    """
 
     name: str
     mode: str
     since: int = 0
 
-    def beats(self, value: float, other: float | None) -> bool:
-        """Whether `value` is an improvement. One that is not finite never is."""
-        return math.isfinite(value) and (other is None or (value < other if self.mode == "lowest" else value > other))
 
-    def among(self, manifests: Iterable[Manifest]) -> Manifest | None:
-        """The best of these, the earliest on a tie.
+def is_improvement(rule: Best, value: float, best_so_far: float | None) -> bool:
+    """Whether `value` is better than `best_so_far`. One that is not finite never is."""
+    if not math.isfinite(value):
+        return False
+    if best_so_far is None:
+        return True
+    return value < best_so_far if rule.mode == "lowest" else value > best_so_far
 
-        Every improvement is saved and kept, so the checkpoints alone tell the best value of the whole run.
-        """
-        best = None
-        for manifest in sorted((each for each in manifests if each.step >= self.since), key=lambda each: each.step):
-            if self.beats(manifest.metrics.get(self.name, math.nan), best.metrics[self.name] if best else None):
-                best = manifest
-        return best
+
+def best_by_rule(rule: Best, manifests: Iterable[Manifest]) -> Manifest | None:
+    """The best of these checkpoints, the earliest on a tie.
+
+    Every improvement is saved and kept, so the checkpoints alone tell the best value of the whole run.
+    """
+    best, best_value = None, None
+    for manifest in sorted(manifests, key=lambda each: each.step):
+        value = manifest.metrics.get(rule.name, math.nan)
+        if manifest.step >= rule.since and is_improvement(rule, value, best_value):
+            best, best_value = manifest, value
+    return best
 
 
 def lowest(name: str) -> Best:
@@ -58,18 +74,23 @@ def highest(name: str) -> Best:
     return Best(name, "highest")
 
 
-def best_of(manifests: Collection[Manifest]) -> Manifest | None:
+def best_checkpoint(manifests: Collection[Manifest]) -> Manifest | None:
     """The best checkpoint by the rule that the run used most recently."""
     rules = [Best(**manifest.best) for manifest in sorted(manifests, key=lambda m: m.step) if manifest.best]
-    return rules[-1].among(manifests) if rules else None
+    return best_by_rule(rules[-1], manifests) if rules else None
 
 
-def unwanted(manifests: Collection[Manifest], keep: Keep) -> list[int]:
-    """The steps that no rule wants. A rule of an earlier start still protects what it chose."""
+def steps_to_prune(manifests: Collection[Manifest], keep: Keep) -> list[int]:
+    """The steps that no rule wants. A rule from before a resume still protects what it chose."""
+    newest = set(sorted(manifest.step for manifest in manifests)[-(keep.last or 0) :])
+    return [step for step in unclaimed_steps(manifests, keep) if step not in newest]
+
+
+def unclaimed_steps(manifests: Collection[Manifest], keep: Keep) -> list[int]:
+    """The steps that stay only for as long as they are among the last few."""
     steps = sorted(manifest.step for manifest in manifests)
-    wanted = set(steps[-(keep.last or 0) :])
-    wanted |= {manifest.step for manifest in manifests if manifest.labels or manifest.permanent}
+    wanted = {manifest.step for manifest in manifests if manifest.labels or manifest.permanent}
     wanted |= {step for step in steps if keep.every and step % keep.every == 0}
     rules = {Best(**manifest.best) for manifest in manifests if manifest.best}
-    wanted |= {best.step for rule in rules if (best := rule.among(manifests))}
+    wanted |= {best.step for rule in rules if (best := best_by_rule(rule, manifests))}
     return [step for step in steps if step not in wanted]

@@ -1,4 +1,4 @@
-"""Saving in the background: the loop waits for one copy of the state, and a thread does the rest.
+"""Saving in the background: the loop waits for one copy of what has changed, and a thread does the rest.
 
 Each rank has such a thread, and they take every stage together, so that a save succeeds or fails on all.
 """
@@ -7,67 +7,72 @@ import dataclasses
 import shutil
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from dalsegno import files
-from dalsegno.checkpoint import finite, retention, tensorfile
-from dalsegno.checkpoint.flusher import Flusher
-from dalsegno.checkpoint.manifest import Entry, Manifest, of_rank
-from dalsegno.checkpoint.snapshots import Snapshots
-from dalsegno.checkpoint.store import Store, checksum
-from dalsegno.checkpoint.tree import Encoded
-from dalsegno.errors import CheckpointError, Error, listing
-from dalsegno.ranks import Ranks
+from dalsegno.checkpoint import retention
+from dalsegno.checkpoint.fsync_thread import FsyncThread
+from dalsegno.checkpoint.manifest import Manifest, ManifestEntry
+from dalsegno.checkpoint.rank_files import Digests, ObjectState, RankFiles, WrittenFiles
+from dalsegno.checkpoint.store import CheckpointStore
+from dalsegno.distributed import RankGroup
+from dalsegno.errors import CheckpointError, Error, format_list, os_error_remedy
+from dalsegno.folder_handle import FolderHandle
 
 
-class Part(NamedTuple):
-    """One object on its way to disk. `tolerated` gives the non-finite values that a tensor may hold."""
-
-    entry: Entry
-    state: Encoded
-    tolerated: Callable[[str], frozenset[str]]
-
-
-class Saver:
-    """Writes one checkpoint at a time. A failure is raised by the next call of any method.
+class CheckpointSaver:
+    """The background writer of a run's checkpoints, one at a time. The next call of a method raises a failure.
 
     Attributes:
         manifests: The published checkpoints, on the primary rank. Read it only after `wait`.
+        protected_until: No checkpoint up to this step is pruned.
         warnings: Messages for the loop's thread to take.
+        postponed: The last save was dropped, because a frozen tensor had been edited. Another is due at once.
     """
 
-    def __init__(self, store: Store, keep: retention.Keep, ranks: Ranks) -> None:
+    def __init__(self, folder: FolderHandle, keep: retention.Keep, ranks: RankGroup) -> None:
         """`ranks` is for this saver's thread alone."""
-        self.manifests = store.manifests() if ranks.primary else {}
+        self._folder, self._store = folder, CheckpointStore(folder.path)
+        self.manifests = self._store.manifests() if ranks.primary else {}
+        self.protected_until = -1
         self.warnings: deque[str] = deque()
-        self._store, self._keep, self._ranks = store, keep, ranks
-        self._snapshots = Snapshots[tuple[str, str]]()
+        self._keep, self._ranks = keep, ranks
+        self.postponed = False
+        self._rank_files = RankFiles(self._store, ranks.rank, single_copy=keep.last == 1)
         self._thread: threading.Thread | None = None
         self._failure: BaseException | None = None
+        self._describe_cause: Callable[[], str] | None = None
         self._short_of_space = False
         self._abandoned = False
         self._publishing = threading.Lock()
 
-    def save(self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest] | None) -> None:
-        """Copy the parts and return. The primary's `describe` is called in the background, just before publishing."""
+    def save(
+        self,
+        step: int,
+        objects: Mapping[str, ObjectState],
+        make_manifest: Callable[[], Manifest] | None,
+        describe_cause: Callable[[], str] | None = None,
+        *,
+        may_postpone: bool = False,
+    ) -> None:
+        """Copy the states and return.
+
+        In the background, the primary calls `make_manifest` just before publishing, or `describe_cause` for the end
+        of its error if the state is not finite. `may_postpone` says that a later step would serve as well, which
+        lets the frozen tensors be checked in the background.
+        """
         self.wait()
-        taken = self._snapshots.take(
-            {(name, key): live for name, part in parts.items() for key, live in part.state.tensors.items()}
-        )
-        copies = {
-            name: part._replace(state=Encoded(part.state.tree, {key: taken[name, key] for key in part.state.tensors}))
-            for name, part in parts.items()
-        }
-        job = step, copies, describe, Flusher()
-        self._thread = threading.Thread(target=self._work, args=job, name="saver", daemon=True)
+        self._describe_cause, self.postponed = describe_cause, False
+        self._rank_files.snapshot(objects, may_postpone=may_postpone)
+        job = step, make_manifest, FsyncThread()
+        self._thread = threading.Thread(target=self._write_checkpoint, args=job, name="saver", daemon=True)
         self._thread.start()
 
     def amend(self, manifest: Manifest) -> None:
         """Replace the manifest of a published checkpoint, at once."""
-        with self._writing(manifest.step):
+        with self._explain_os_errors(manifest.step):
             self._store.amend(manifest)
         self.manifests[manifest.step] = manifest
 
@@ -83,7 +88,7 @@ class Saver:
         self.check()
 
     def join(self) -> None:
-        """The same, and leave a failure for later."""
+        """Wait as `wait` does, but leave a failure for `check` to raise."""
         while self._thread is not None and self._thread.is_alive():
             self._thread.join(0.1)  # In slices, so that Ctrl-C gets through on Windows.
 
@@ -92,103 +97,91 @@ class Saver:
         with self._publishing:
             self._abandoned = True
 
-    def check_space(self, parts: Iterable[Part]) -> None:
+    def check_space(self, size: int) -> None:
         """Warn, once until there is room again, if one more checkpoint of this size would not fit."""
-        needed = sum(tensor.nbytes for part in parts for tensor in part.state.tensors.values())
-        needed = max([needed, *(manifest.size for manifest in self.manifests.values())])
-        free = shutil.disk_usage(self._store.folder.parent).free
+        needed = max([size, *(manifest.size for manifest in self.manifests.values())])
+        free = shutil.disk_usage(self._folder.path).free
         short = free < 1.05 * needed
         if short and not self._short_of_space:
             self.warnings.append(
-                f"The next checkpoint needs {files.size_text(needed)}, and the disk of {self._store.folder.parent} "
-                f"has {files.size_text(free)} free. Free some space, or the run will stop at its next save."
+                f"The next checkpoint needs {files.format_size(needed)}, and the disk of {self._folder} "
+                f"has {files.format_size(free)} free. Free some space, or the run will stop at its next save."
             )
         self._short_of_space = short
 
-    def _work(
-        self, step: int, parts: Mapping[str, Part], describe: Callable[[], Manifest] | None, flusher: Flusher
+    def _write_checkpoint(
+        self, step: int, make_manifest: Callable[[], Manifest] | None, fsync_thread: FsyncThread
     ) -> None:
-        ranks, draft = self._ranks, self._store.path(step, "partial-")
+        ranks, draft, own = self._ranks, self._store.path(step, "partial-"), self._rank_files
         try:
-            with self._writing(step), ExitStack() as stack:
+            with self._explain_os_errors(step), ExitStack() as stack:
 
-                def begin() -> dict[str, dict[str, str]]:
-                    with self._writing(step):
-                        stack.enter_context(self._store.drafting(step))
+                def begin() -> Digests:
+                    with self._explain_os_errors(step):
+                        stack.enter_context(self._store.open_draft(step))
                     return digests
 
                 try:
-                    digests = {name: tensorfile.digests(part.state) for name, part in parts.items() if ranks.size > 1}
-                    own = self._unlike(ranks.on_primary(begin), digests, parts)
-                    result = self._written(draft, own, flusher)
-                    found = self._non_finite(parts)  # Only now, since the disk is busy meanwhile.
+                    digests = own.examine(with_digests=ranks.size > 1)
+                    result = own.write(step, draft, digests, ranks.run_on_primary(begin), fsync_thread)
+                    result = result._replace(non_finite=own.find_non_finite())  # Only now: the disk is busy meanwhile.
                 finally:
-                    unflushed = flusher.finish()
-                faults, written = ranks.gathered(found), ranks.gathered(unflushed or result)
-                ranks.on_primary(lambda: self._refuse(step, faults))
-                ranks.on_primary(lambda: self._publish(step, draft, written, describe))
+                    fsync_error = fsync_thread.finish()
+                    size = own.release()
+                written = ranks.gather_object(result._replace(error=fsync_error or result.error))
+                self.postponed = ranks.run_on_primary(lambda: self._publish(step, draft, written, make_manifest))
             if ranks.primary:
-                with self._writing(step):
-                    self.check_space(parts.values())
+                with self._explain_os_errors(step):
+                    self.check_space(size)
         except BaseException as error:
             self._failure = error
             if not isinstance(error, Error):
                 ranks.close()
 
-    def _unlike(
-        self,
-        first: Mapping[str, Mapping[str, str]],
-        digests: Mapping[str, Mapping[str, str]],
-        parts: Mapping[str, Part],
-    ) -> Mapping[str, Part]:
-        """What this rank must write, given the digests of the primary's parts and of its own."""
-        if self._ranks.primary:
-            return parts
-        own = {}
-        for name, part in parts.items():
-            if odd := {key for key, digest in digests[name].items() if first.get(name, {}).get(key) != digest}:
-                tensors = {key: tensor for key, tensor in part.state.tensors.items() if key in odd}
-                own[name] = part._replace(state=Encoded(part.state.tree, tensors))
-        return own
-
-    def _written(self, draft: Path, parts: Mapping[str, Part], flusher: Flusher) -> dict[str, Entry] | OSError:
-        rank, entries = self._ranks.rank, {}
-        paths = {name: draft / of_rank(part.entry.file, rank) for name, part in parts.items()}
-        try:
-            draft.mkdir(exist_ok=True)  # It exists, but a network file system may still remember otherwise.
-            for name, path in paths.items():
-                tensorfile.write(path, parts[name].state)
-                flusher.add(path)
-            for name, path in paths.items():
-                facts: dict[str, Any] = {"file": path.name, "bytes": path.stat().st_size, "xxh3": checksum(path)}
-                entries[of_rank(name, rank)] = dataclasses.replace(parts[name].entry, rank=rank, **facts)
-        except OSError as error:
-            return error
-        return entries
-
     def _publish(
-        self, step: int, draft: Path, written: list[dict[str, Entry] | OSError], describe: Callable[[], Manifest] | None
-    ) -> None:
-        assert describe is not None
-        with self._writing(step):
-            entries: dict[str, Entry] = {}
+        self,
+        step: int,
+        draft: Path,
+        written: list[WrittenFiles],
+        make_manifest: Callable[[], Manifest] | None,
+    ) -> bool:
+        """Publish the draft, or return `True` if the save must be postponed."""
+        assert make_manifest is not None
+        self._refuse_non_finite(step, [each.non_finite for each in written])
+        self.warnings.extend(warning for each in written for warning in each.warnings)
+        if edited := [name for each in written for name in each.edited]:
+            self.warnings.append(
+                f"Step {step} was not saved, because the frozen {format_list(edited, limit=3)} changed at about that "
+                "time, such as through .data. The next step is saved in its place, and this will not happen again."
+            )
+            return True
+        with self._explain_os_errors(step):
+            entries: dict[str, ManifestEntry] = {}
+            frozen: dict[str, ManifestEntry] = {}
             for rank, each in enumerate(written):
-                if isinstance(each, OSError):
-                    raise OSError(each.errno, f"{each.strerror or each} on rank {rank}") if rank else each
-                entries |= each
-            manifest = dataclasses.replace(describe(), files=entries)
+                if each.error and rank == 0:
+                    raise each.error
+                if each.error:
+                    raise OSError(each.error.errno, f"{each.error.strerror or each.error} on rank {rank}")
+                entries |= each.files
+                frozen |= each.frozen
+            manifest = dataclasses.replace(make_manifest(), files=entries, frozen=frozen)
             self._store.seal(draft, manifest)
             with self._publishing:
                 if not self._abandoned:
+                    self._folder.check()
                     self._store.publish(draft, step)
                     self.manifests[step] = manifest
                     self._prune()
+        return False
 
     def _prune(self) -> None:
         # What the user has deleted by hand no longer counts among the last few.
         present = set(self._store.steps())
         self.manifests = {step: manifest for step, manifest in self.manifests.items() if step in present}
-        for step in retention.unwanted(self.manifests.values(), self._keep):
+        for step in retention.steps_to_prune(self.manifests.values(), self._keep):
+            if step <= self.protected_until:
+                continue
             try:
                 self._store.prune(step)
             except (OSError, Error) as error:
@@ -196,33 +189,28 @@ class Saver:
             else:
                 del self.manifests[step]
 
-    def _non_finite(self, parts: Mapping[str, Part]) -> list[str]:
-        return [
-            f"{name}.{key} holds {' and '.join(sorted(faults))}"
-            for name, part in parts.items()
-            for key, tensor in part.state.tensors.items()
-            if (faults := finite.faults(tensor) - part.tolerated(key))
-        ]
-
-    def _refuse(self, step: int, faults: list[list[str]]) -> None:
-        if found := list(dict.fromkeys(fault for each in faults for fault in each)):
+    def _refuse_non_finite(self, step: int, faults: list[list[str]]) -> None:
+        if distinct := list(dict.fromkeys(fault for each in faults for fault in each)):
             raise CheckpointError(
-                f"Step {step} was not saved, because its state is not finite: {listing(found, limit=3)}. "
-                f"{self._survivor()} An exact resume would meet the same values: lower the learning rate, or skip "
-                "updates whose gradient is not finite (run.indices tells which items the batch holds)."
+                f"Step {step} was not saved, because its state is not finite: {format_list(distinct, limit=3)}. "
+                f"{self._describe_last_save()} An exact resume would meet the same values: lower the learning "
+                "rate, or skip updates whose gradient is not finite (run.indices tells which items the batch holds)."
+                + (f"\n{self._describe_cause()}" if self._describe_cause else "")
             )
 
     @contextmanager
-    def _writing(self, step: int) -> Iterator[None]:
+    def _explain_os_errors(self, step: int) -> Iterator[None]:
         try:
+            self._folder.check()
             yield
         except OSError as error:
             raise CheckpointError(
-                f"Step {step} could not be saved in {self._store.folder}: {error.strerror or error}. "
-                f"{self._survivor()} Free some space or mend the cause, then run the same command again."
+                f"Step {step} could not be saved in {self._folder}: {error.strerror or error}. "
+                f"{self._describe_last_save()} {os_error_remedy(error)}, then resume the run."
             ) from error
 
-    def _survivor(self) -> str:
+    def _describe_last_save(self) -> str:
         if not self.manifests:
             return "The run has no checkpoint yet."
-        return f"The checkpoint of step {max(self.manifests)} is intact."
+        step = max(self.manifests)
+        return f"The checkpoint of step {step} is {'intact' if self._store.path(step).exists() else 'no longer there'}."

@@ -10,21 +10,21 @@ from torch import Tensor
 Key = TypeVar("Key", bound=Hashable)
 
 
-class Snapshots(Generic[Key]):
-    """Copies tensors into contiguous CPU buffers, which the next copy uses again."""
+class SnapshotBuffers(Generic[Key]):
+    """Contiguous CPU buffers that tensors are copied into for a save, and that the next save reuses."""
 
     def __init__(self) -> None:
         self._buffers: dict[Key, Tensor] = {}
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
 
     def take(self, tensors: Mapping[Key, Tensor]) -> dict[Key, Tensor]:
-        """The copies are complete on return, so nothing that the loop does next can reach them."""
+        """Copy the tensors. The copies are complete on return, so nothing that the loop does next can change them."""
         self._buffers = {
             key: buffer
             for key, buffer in self._buffers.items()
             if key in tensors and (buffer.shape, buffer.dtype) == (tensors[key].shape, tensors[key].dtype)
         }
-        self._buffers |= {key: _buffer_for(live) for key, live in tensors.items() if key not in self._buffers}
+        self._buffers |= {key: _allocate_buffer(live) for key, live in tensors.items() if key not in self._buffers}
         gpus = {live.device for live in tensors.values() if live.is_cuda}
         for device in gpus:
             torch.cuda.synchronize(device)  # All its streams, since an optimiser may step on any.
@@ -42,7 +42,7 @@ class Snapshots(Generic[Key]):
         return self._buffers
 
 
-def _buffer_for(live: Tensor) -> Tensor:
+def _allocate_buffer(live: Tensor) -> Tensor:
     with torch.inference_mode(False):
         if live.is_cuda:
             with suppress(RuntimeError):  # A system may limit pinned memory, and a slow save is better than none.

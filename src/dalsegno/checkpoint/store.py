@@ -16,7 +16,7 @@ import xxhash
 
 from dalsegno import files
 from dalsegno.checkpoint import manifest as manifests
-from dalsegno.checkpoint.manifest import Damaged, Manifest
+from dalsegno.checkpoint.manifest import CheckpointDamaged, Manifest
 
 FOLDER = "checkpoints"
 _WINDOW = 2**25
@@ -33,24 +33,24 @@ def checksum(path: Path) -> str:
 
 
 def verify(folder: Path) -> Manifest:
-    """A checkpoint's manifest, once every file has been checked against it. Raises `Damaged`."""
+    """A checkpoint's manifest, once every file has been checked against it. Raises `CheckpointDamaged`."""
     manifest = manifests.read(folder)
-    if (named := re.fullmatch(r"step-([0-9]{8,})", folder.name)) and int(named[1]) != manifest.step:
-        raise Damaged(f"{folder / manifests.NAME} is for step {manifest.step}")
-    for entry in manifest.files.values():
+    if (match := re.fullmatch(r"step-([0-9]{8,})", folder.name)) and int(match[1]) != manifest.step:
+        raise CheckpointDamaged(f"{folder / manifests.NAME} is for step {manifest.step}")
+    for entry in manifest.entries():
         path = folder / entry.file
         try:
             if (size := path.stat().st_size) != entry.bytes:
-                raise Damaged(f"{path} has {size:,} bytes in place of {entry.bytes:,}")
+                raise CheckpointDamaged(f"{path} has {size:,} bytes in place of {entry.bytes:,}")
             if checksum(path) != entry.xxh3:
-                raise Damaged(f"{path} does not match its checksum")
+                raise CheckpointDamaged(f"{path} does not match its checksum")
         except OSError as error:
-            raise manifests.unreadable(path, error) from error
+            raise manifests.read_error(path, error) from error
     return manifest
 
 
-class Store:
-    """The checkpoints of one run. Only the holder of the run's lock may change them."""
+class CheckpointStore:
+    """The folder that holds one run's checkpoints. Only the holder of the run's lock may change them."""
 
     def __init__(self, run: Path) -> None:
         self.folder = run / FOLDER
@@ -64,7 +64,7 @@ class Store:
         replaced = self.path(step, "replaced-")
         return replaced if not self.path(step).exists() and replaced.exists() else self.path(step)
 
-    def identity(self) -> set[tuple[str, int]]:
+    def fingerprint(self) -> set[tuple[str, int]]:
         """A value that changes whenever a checkpoint is published, replaced or pruned."""
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.folder) as entries:
             return {(each.name, each.inode()) for each in entries if each.name.startswith(("step-", "replaced-"))}
@@ -78,23 +78,23 @@ class Store:
 
     def manifests(self) -> dict[int, Manifest]:
         """The manifests that can be read. The files that they list are not checked."""
-        found = {}
+        by_step = {}
         for step in self.steps():
-            with suppress(Damaged):
-                found[step] = manifests.read(self.find(step))
-        return {step: manifest for step, manifest in found.items() if manifest.step == step}
+            with suppress(CheckpointDamaged):
+                by_step[step] = manifests.read(self.find(step))
+        return {step: manifest for step, manifest in by_step.items() if manifest.step == step}
 
     def damaged(self) -> list[Path]:
-        """What has been set aside."""
+        """The folders of the damaged checkpoints that have been set aside."""
         return sorted(self.folder.glob("damaged-step-*"))
 
     @contextmanager
-    def drafting(self, step: int) -> Iterator[Path]:
+    def open_draft(self, step: int) -> Iterator[Path]:
         """An empty folder for a checkpoint's files, which is removed unless it gets published."""
         draft = self.path(step, "partial-")
         if not self.folder.is_dir():
             self.folder.mkdir()
-            files.sync(self.folder.parent)
+            files.fsync(self.folder.parent)
         try:
             draft.mkdir()
             yield draft
@@ -104,9 +104,9 @@ class Store:
     def seal(self, draft: Path, manifest: Manifest) -> None:
         """Add the manifest to a draft, and flush all of it to the disk. Other ranks' files must be visible here."""
         (draft / manifests.NAME).write_bytes(manifest.to_json().encode())
-        for name in [*(entry.file for entry in manifest.files.values()), manifests.NAME]:
-            files.sync(draft / name)
-        files.sync(draft)
+        for name in [*(entry.file for entry in manifest.entries()), manifests.NAME]:
+            files.fsync(draft / name)
+        files.fsync(draft)
 
     def publish(self, draft: Path, step: int) -> None:
         """Give a sealed draft its name, in place of an earlier checkpoint of the same step."""
@@ -115,9 +115,9 @@ class Store:
             final.rename(self.path(step, "replaced-"))
         try:
             draft.rename(final)
-            files.sync(self.folder)
+            files.fsync(self.folder)
         finally:
-            self._settle(step)
+            self._finish_replacement(step)
 
     def amend(self, manifest: Manifest) -> None:
         """Replace a published checkpoint's manifest."""
@@ -130,19 +130,19 @@ class Store:
 
     def set_aside(self, step: int) -> Path:
         """Rename a damaged checkpoint, and return its new place."""
-        return self.path(step).rename(files.unused(self.path(step, "damaged-")))
+        return self.path(step).rename(files.unique_path(self.path(step, "damaged-")))
 
     def recover(self) -> None:
         """Finish or undo what a killed process left half done."""
         for step in self.steps("partial-"):
             shutil.rmtree(self.path(step, "partial-"), ignore_errors=True)
         for step in self.steps("replaced-"):
-            self._settle(step)
+            self._finish_replacement(step)
         for folder in self.folder.glob("pruned-step-*"):
             with suppress(OSError):
                 _delete_own_files(folder)
 
-    def _settle(self, step: int) -> None:
+    def _finish_replacement(self, step: int) -> None:
         replaced = self.path(step, "replaced-")
         if replaced.exists() and self.path(step).exists():
             self._discard(replaced, step)
@@ -150,16 +150,16 @@ class Store:
             replaced.rename(self.path(step))
 
     def _discard(self, folder: Path, step: int) -> None:
-        _delete_own_files(folder.rename(files.unused(self.path(step, "pruned-"))))
+        _delete_own_files(folder.rename(files.unique_path(self.path(step, "pruned-"))))
 
 
 def _delete_own_files(folder: Path) -> None:
     """Delete what the manifest lists, and the manifest last. Whatever a user put here stays, with the folder."""
     if folder.is_symlink():
         return
-    with suppress(Damaged):
-        listed = [folder / entry.file for entry in manifests.read(folder).files.values()]
-        for path in [*listed, files.draft_of(folder / manifests.NAME), folder / manifests.NAME]:
+    with suppress(CheckpointDamaged):
+        listed = [folder / entry.file for entry in manifests.read(folder).entries()]
+        for path in [*listed, files.temp_path(folder / manifests.NAME), folder / manifests.NAME]:
             path.unlink(missing_ok=True)
     if not os.listdir(folder):
         folder.rmdir()

@@ -9,20 +9,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 import xxhash
 
-from dalsegno.checkpoint import shards, tree
-from dalsegno.checkpoint.manifest import Damaged
+from dalsegno.checkpoint import serialization, shards
+from dalsegno.checkpoint.manifest import CheckpointDamaged
 
 SUFFIX = ".safetensors"
 # The only metadata key: safetensors orders several at random, and equal states should give equal files.
 KEY = "dalsegno"
 
 
-def write(path: Path, state: tree.Encoded) -> None:
+def write(path: Path, state: serialization.EncodedState) -> None:
     """Write contiguous CPU tensors. Every failure is an `OSError`."""
     try:
         safetensors.torch.save_file(state.tensors, path, {KEY: json.dumps(state.tree, separators=(",", ":"))})
@@ -35,45 +36,77 @@ def write(path: Path, state: tree.Encoded) -> None:
         return  # FAT and some network mounts have no modes.
 
 
-def digests(state: tree.Encoded) -> dict[str, str]:
-    """By these, ranks tell where they are alike: one for each contiguous CPU tensor, and under `""` the tree's."""
-    found = {"": xxhash.xxh3_128_hexdigest(json.dumps(state.tree).encode())}
-    for key, tensor in state.tensors.items():
-        data = tensor.view(-1).view(torch.uint8).numpy().data if tensor.numel() else b""
-        found[key] = f"{tensor.dtype} {list(tensor.shape)} {xxhash.xxh3_128_hexdigest(data)}"
-    return found
+def hash_state(state: serialization.EncodedState) -> dict[str, str]:
+    """Hashes by which ranks compare states: one for each contiguous CPU tensor, and the tree's under `""`."""
+    hashes = {"": xxhash.xxh3_128_hexdigest(json.dumps(state.tree).encode())}
+    return hashes | {key: hash_tensor(tensor) for key, tensor in state.tensors.items()}
 
 
-def read(paths: Mapping[int, Path], rank: int = 0, *, to_devices: bool = False, borrow: bool = False) -> Any:
-    """A rank's state, from an object's verified files by rank. The options are `tree.decode`'s."""
-    first = _opened(paths[0]) if 0 in paths else tree.Encoded(None, {})
+def hash_tensor(tensor: torch.Tensor) -> str:
+    """A contiguous CPU tensor's type, shape and a hash of its bytes."""
+    # `numpy()` would forbid the tensor's owner ever to resize it.
+    data = np.from_dlpack(tensor.view(-1).view(torch.uint8)).data if tensor.numel() else b""
+    return f"{tensor.dtype} {list(tensor.shape)} {xxhash.xxh3_128_hexdigest(data)}"
 
-    def of(number: int) -> tree.Encoded:
-        own = _opened(paths[number]) if number and number in paths else first
-        return tree.Encoded(own.tree, first.tensors | own.tensors)
 
-    state, pieces = of(rank), defaultdict[str, list[shards.Piece]](list)
+def read(
+    paths: Mapping[int, Path],
+    rank: int = 0,
+    *,
+    frozen: Mapping[int, Path] | None = None,
+    to_devices: bool = False,
+    borrow: bool = False,
+) -> Any:
+    """A rank's state, from an object's verified files by rank, and those of its `frozen` tensors.
+
+    The other options are those of `decode`.
+    """
+
+    def open_files(number: int) -> serialization.EncodedState:
+        state = _open_file(paths[number])
+        if frozen and number in frozen:
+            state.tensors.update(_open_file(frozen[number]).tensors)
+        return state
+
+    primary = open_files(0) if 0 in paths else serialization.EncodedState(None, {})
+
+    def state_of_rank(number: int) -> serialization.EncodedState:
+        own = open_files(number) if number and number in paths else primary
+        return serialization.EncodedState(own.tree, primary.tensors | own.tensors)
+
+    state = state_of_rank(rank)
     try:
-        seen = set()  # Ranks of separate meshes may hold the same part. This rank's own comes first.
-        for each in [state, *map(of, paths)] if any(tree.nodes(state.tree, "$sharded")) else ():
-            for node in tree.nodes(each.tree, "$sharded"):
-                key, offset = node["$sharded"], node["offset"]
-                if offset is not None and (place := (key, *offset, each.tensors[key].shape)) not in seen:
-                    seen.add(place)
-                    pieces[key].append(shards.Piece(offset, each.tensors[key]))
-        return tree.decode(state.tree, state.tensors, pieces=pieces, to_devices=to_devices, borrow=borrow)
+        shard_lists = {}
+        if any(serialization.find_nodes(state.tree, "$sharded")):
+            shard_lists = _collect_shards([state, *map(state_of_rank, paths)])
+        return serialization.decode(
+            state.tree, state.tensors, shard_lists=shard_lists, to_devices=to_devices, borrow=borrow
+        )
     except (ValueError, KeyError, TypeError) as error:
-        raise Damaged(f"{paths.get(rank) or paths[0]} cannot be decoded ({error})") from error
+        raise CheckpointDamaged(f"{paths.get(rank) or paths[0]} cannot be decoded ({error})") from error
 
 
-def _opened(path: Path) -> tree.Encoded:
-    """Its tensors are views of the file."""
+def _collect_shards(states: list[serialization.EncodedState]) -> dict[str, list[shards.Shard]]:
+    """Each sharded tensor's shards. Ranks of separate meshes may hold the same one, and then the first counts."""
+    shard_lists, seen = defaultdict(list), set()
+    for state in states:
+        for node in serialization.find_nodes(state.tree, "$sharded"):
+            key, offset = node["$sharded"], node["offset"]
+            if offset is not None and (region := (key, *offset, state.tensors[key].shape)) not in seen:
+                seen.add(region)
+                shard_lists[key].append(shards.Shard(offset, state.tensors[key]))
+    return shard_lists
+
+
+def _open_file(path: Path) -> serialization.EncodedState:
+    """One file's tree and tensors. The tensors are views of the file."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            return tree.Encoded(json.loads(file.metadata()[KEY]), {key: file.get_tensor(key) for key in file.keys()})  # noqa: SIM118
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            return serialization.EncodedState(json.loads(file.metadata()[KEY]), tensors)
     except (safetensors.SafetensorError, FileNotFoundError, ValueError, KeyError, TypeError) as error:
-        raise Damaged(f"{path} cannot be decoded ({error})") from error
+        raise CheckpointDamaged(f"{path} cannot be decoded ({error})") from error
     except RuntimeError as error:
         if path.exists():
             raise
-        raise Damaged(f"{path} is missing") from error
+        raise CheckpointDamaged(f"{path} is missing") from error

@@ -10,13 +10,25 @@ from typing import Any
 import cyclopts
 
 import dalsegno
-from dalsegno.cli import configs, data, models, moving, runs, text, training
+from dalsegno.cli import check, configs, convert, models, prepare, replay, reports, review, runs, text, training
+from dalsegno.recipes.engine.options import OptionValueError
+from dalsegno.terminal import echo
 
 _GROUPS: dict[str, list[Callable[..., Any]]] = {
-    "Know before you train": [data.check, data.prepare, configs.config, text.text],
-    "Train": [training.demo, training.train, training.resume],
-    "Use a model": [models.generate, models.evaluate, moving.export],
-    "Look after a run": [runs.report, runs.inspect, runs.fork, moving.import_, runs.verify],
+    "Know before you train": [check.check, prepare.prepare, review.review, configs.config, text.text],
+    "Train": [training.demo, training.train, training.resume, models.recipes],
+    "Use a model": [models.generate, models.evaluate, convert.export],
+    "Look after a run": [
+        reports.report,
+        reports.watch,
+        reports.runs,
+        runs.inspect,
+        runs.fork,
+        convert.import_,
+        runs.verify,
+        replay.replay,
+        replay.skip,
+    ],
 }
 
 
@@ -42,20 +54,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")  # A Chinese path on a console that lacks the characters.
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: echo(f"Warning: {message}", file=sys.stderr)
             status = _application()(arguments, exit_on_error=False)
         sys.stdout.flush()
     except cyclopts.CycloptsError as error:
         if isinstance(error, cyclopts.UnknownOptionError) and {"demo", "train", "resume"} & set(
             error.command_chain or ()
         ):
-            print("Config values are written key=value, as in steps=5000.", file=sys.stderr)
+            echo("Config values are written key=value, as in steps=5000.", file=sys.stderr)
         status = 2
     except BrokenPipeError:  # As after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     except (dalsegno.Error, OSError) as error:
-        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        echo(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        status = 2 if isinstance(error, OptionValueError) else 1
+    except MemoryError as error:
+        echo(f"Error: out of memory. {error} Use smaller sizes or shorter inputs.", file=sys.stderr)
         status = 1
     except KeyboardInterrupt:
         status = 130

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dalsegno.cli.tables import table
+from dalsegno.cli.tables import format_table
+from dalsegno.terminal import echo
 
 if TYPE_CHECKING:
-    from dalsegno.config.values import Layer
+    from dalsegno.config.values import ConfigLayer
 
 
 def config(
@@ -38,41 +39,49 @@ def config(
         Print JSON. NaN and infinity are text there.
     """
     from dalsegno.config import loading, sources
-    from dalsegno.config.values import dotted
+    from dalsegno.config.values import dotted_key
 
-    layer = _inside(file, lowercase, flatten) or loading.read(file, lowercase=lowercase, flatten=flatten)
-    layer, _ = loading.overridden(layer, overrides, has_schema=False)
-    rows = [(dotted(keys), value, _origin(layer.origins, keys)) for keys, value in _leaves(layer.values, ())]
+    layer = _embedded_config(file, lowercase=lowercase, flatten=flatten)
+    if layer is None:
+        layer = loading.read(file, lowercase=lowercase, flatten=flatten)
+    layer, _ = loading.apply_overrides(layer, overrides, has_schema=False)
+    rows = [(dotted_key(keys), value, _origin_of(layer.origins, keys)) for keys, value in _leaves(layer.values, ())]
     if json:
         shown = {key: {"value": value, "origin": place} for key, value, place in rows} if origins else layer.values
         strict = jsonlib.loads(jsonlib.dumps(shown), parse_constant=lambda word: repr(float(word)))
-        print(jsonlib.dumps(strict, indent=2))
+        echo(jsonlib.dumps(strict, indent=2))
     elif origins:
         lines = ((key, place, jsonlib.dumps(value, ensure_ascii=False)) for key, value, place in rows)
-        print(table(str(file), ("key", "set by", "value"), lines))
+        echo(format_table(str(file), ("key", "set by", "value"), lines))
     else:
-        print(sources.yaml_text(layer.values), end="")
+        echo(sources.yaml_text(layer.values), end="")
 
 
-def _inside(file: Path, lowercase: bool, flatten: bool) -> "Layer | None":
+def _embedded_config(file: Path, *, lowercase: bool, flatten: bool) -> "ConfigLayer | None":
     """The config that an export or a Lightning checkpoint carries."""
     if file.suffix.lower() not in (".safetensors", ".ckpt") or not file.is_file():
         return None
-    from dalsegno.config import reshaping, sources
+    from dalsegno.config import key_transforms, sources
     from dalsegno.config.values import to_plain
-    from dalsegno.run.loading import is_ours, load
+    from dalsegno.run.loading import is_native, load
 
-    if is_ours(file.parent) and file.parent.name.startswith("step-"):
+    if is_native(file.parent) and file.parent.name.startswith("step-"):
         return None
-    layer = sources.layer_of(file, to_plain(load(file).config), {})
-    layer = reshaping.lowered(layer) if lowercase else layer
-    return (reshaping.flattened(layer) if flatten else layer) if layer.values else None
+    layer = sources.layer_from_file(file, to_plain(load(file).config), {})
+    if not layer.values:
+        return None
+    if lowercase:
+        layer = key_transforms.lowercase_keys(layer)
+    return key_transforms.flatten_sections(layer) if flatten else layer
 
 
 def _leaves(values: dict[Any, Any], keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
     for key, value in values.items():
-        yield from _leaves(value, (*keys, key)) if isinstance(value, dict) and value else [((*keys, key), value)]
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, (*keys, key))
+        else:
+            yield (*keys, key), value
 
 
-def _origin(origins: dict[tuple[Any, ...], str], keys: tuple[Any, ...]) -> str:
+def _origin_of(origins: dict[tuple[Any, ...], str], keys: tuple[Any, ...]) -> str:
     return next(origins[keys[:length]] for length in range(len(keys), 0, -1) if keys[:length] in origins)

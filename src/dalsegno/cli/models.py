@@ -1,28 +1,21 @@
-"""`generate` and `evaluate`."""
+"""`generate`, `evaluate` and `recipes`."""
 
 import json as jsonlib
 import sys
 from pathlib import Path
+from typing import Annotated, Any
 
-from dalsegno.cli.tables import printable, table
+from cyclopts import Parameter
+
+from dalsegno import files, overwrite
+from dalsegno.cli.tables import format_table, strip_control_characters
+from dalsegno.terminal import echo
+
+RecipeOption = Annotated[str, Parameter(allow_leading_hyphen=True)]
 
 
 def generate(
-    model: Path,
-    input: str,
-    /,
-    *,
-    out: Path,
-    at: str | None = None,
-    device: str = "auto",
-    vocoder: Path | None = None,
-    speaker: str | None = None,
-    transpose: float | None = None,
-    kbps: float | None = None,
-    temperature: float | None = None,
-    seed: int | None = None,
-    lexicon: Path | None = None,
-    encoder: str | None = None,
+    model: Path, input: str, /, *, out: Path, at: str | None = None, device: str = "auto", **options: RecipeOption
 ) -> None:
     """Make audio or motion with a trained model.
 
@@ -31,47 +24,27 @@ def generate(
     model
         A run, a checkpoint or an export.
     input
-        For a vocoder, a recording or a .npy log-mel; for tts, text; for a codec, a recording or a coded file; for a
-        voice, a recording; for motion, a BVH file or a CSV of waypoints. A folder stands for the files in it.
+        What the model takes: a file, a folder of such files, or text.
     out
         The file to write, or a folder.
     at
         best, latest, a step or a label. The default is the best if there is one.
     device
         auto, cpu, cuda, cuda:N or mps.
-    vocoder
-        tts and voice: the model that turns mels into sound.
-    speaker
-        tts and voice: who is to be heard.
-    transpose
-        voice: semitones to raise the pitch by.
-    kbps
-        codec: the bit rate.
-    temperature
-        motion: how much the samples vary.
-    seed
-        For a model that draws random numbers.
-    lexicon
-        tts: a file of words and their pronunciations, put over the model's own.
-    encoder
-        voice: where its content encoder is, if that has moved.
+    options
+        The recipe's own options, such as --speaker, --vocoder or --seed. "dalsegno recipes NAME" lists them.
     """
-    from dalsegno.recipes.trained import Trained
+    from dalsegno.recipes.engine.loaded_model import LoadedModel
+    from dalsegno.recipes.engine.options import parse_options
 
-    trained = Trained(model, at, device)
-    options = trained.options(
-        trained.model.generate,
-        vocoder=vocoder,
-        speaker=speaker,
-        transpose=transpose,
-        kbps=kbps,
-        temperature=temperature,
-        seed=seed,
-        lexicon=lexicon,
-        encoder=encoder,
-    )
-    print(trained.description, file=sys.stderr)
-    print(*trained.model.generate(input, out, **options), sep="\n")
+    files.refuse_url(out)
+    loaded = LoadedModel(model, at, device)
+    values = parse_options(loaded.model.generate, options, f"a {loaded.config.recipe} model")
+    echo(loaded.description, file=sys.stderr)
+    with overwrite.keep_user_file(out):  # The built-in models see to this themselves, but another package's may not.
+        written = loaded.model.generate(input, out, **values)
+    overwrite.record_outputs(overwrite.find_user_files(map(Path, written)))
+    echo(*written, sep="\n")
 
 
 def evaluate(
@@ -82,10 +55,8 @@ def evaluate(
     columns: str | None = None,
     at: str | None = None,
     device: str = "auto",
-    vocoder: Path | None = None,
-    whisper: str | None = None,
-    encoder: str | None = None,
     json: bool = False,
+    **options: RecipeOption,
 ) -> None:
     """Measure a trained model on its held-out clips.
 
@@ -101,34 +72,72 @@ def evaluate(
         best, latest, a step or a label. The default is the best if there is one.
     device
         auto, cpu, cuda, cuda:N or mps.
-    vocoder
-        tts and voice: the model that turns mels into sound.
-    whisper
-        tts and voice: the recogniser, by its Hugging Face name or folder, or none.
-    encoder
-        voice: where its content encoder is, if that has moved.
     json
         Print JSON.
+    options
+        The recipe's own options, such as --vocoder or --whisper. "dalsegno recipes NAME" lists them.
     """
-    from dalsegno.recipes.trained import Trained
+    from dalsegno.recipes.engine.loaded_model import LoadedModel
+    from dalsegno.recipes.engine.options import parse_options
 
-    trained = Trained(model, at, device)
-    options = trained.options(trained.model.evaluate, vocoder=vocoder, whisper=whisper, encoder=encoder)
-    print(trained.description, file=sys.stderr)
-    with trained.clips(data, columns, lambda text: print(text, file=sys.stderr)) as clips:
-        figures = trained.model.evaluate(clips, **options)
-    figures = {"step": trained.step, **figures}
-    if json:
-        print(jsonlib.dumps(figures, indent=2, allow_nan=False))
+    loaded = LoadedModel(model, at, device)
+    values = parse_options(loaded.model.evaluate, options, f"a {loaded.config.recipe} model")
+    echo(loaded.description, file=sys.stderr)
+    with loaded.evaluation_clips(data, columns, lambda text: echo(text, file=sys.stderr)) as clips:
+        metrics = {"step": loaded.step, **loaded.model.evaluate(clips, **values)}
+    echo(jsonlib.dumps(metrics, indent=2, allow_nan=False) if json else _format_metrics(metrics))
+
+
+def recipes(name: str | None = None, /) -> None:
+    """List the installed recipes, or show one's presets and options.
+
+    Parameters
+    ----------
+    name
+        The recipe to show.
+    """
+    from dalsegno.recipes.api import registry
+
+    if name is None:
+        echo(
+            format_table(
+                "Recipes", ("name", "package"), [(each, registry.package_of(each)) for each in registry.recipe_names()]
+            )
+        )
         return
-    tables = {name: rows for name, rows in figures.items() if isinstance(rows, list) and rows and type(rows[0]) is dict}
-    for name, value in figures.items():
-        parts = {f"{name} {key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
-        for label, figure in () if name in tables else parts.items():
-            print(printable(f"{label:<23} {_shown(figure)}"))
-    for name, rows in tables.items():
-        print(table(f"\n{name}", list(rows[0]), ([_shown(row.get(key)) for key in rows[0]] for row in rows)))
+    from dalsegno.recipes.engine.options import describe_options
+
+    recipe = registry.get_recipe(name)
+    facts = [("Presets", ", ".join(recipe.config.presets)), ("Usage", f"dalsegno generate MODEL {recipe.usage}")]
+    if recipe.exporters:
+        facts.append(("Own exports", ", ".join(recipe.exporters)))
+    sections = [format_table(f"The {name} recipe of {registry.package_of(name)}", (), facts)]
+    functions = {"generate": recipe.model.generate, "evaluate": recipe.model.evaluate}
+    functions |= {f"export to {suffix}": exporter for suffix, exporter in recipe.exporters.items()}
+    for command, function in functions.items():
+        rows = [
+            (each.flag, each.text if each.default is None else f"{each.text} The default is {each.default}.".strip())
+            for each in describe_options(function)
+        ]
+        sections.append(format_table(f"Options of {command}", (), rows))
+    echo("\n\n".join(filter(None, sections)))
 
 
-def _shown(figure: object) -> str:
-    return "undefined" if figure is None else str(figure)
+def _format_metrics(metrics: dict[str, Any]) -> str:
+    """A line for each number, and then a table for each list of mappings."""
+    lines, tables = [], []
+    for name, value in metrics.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            header = list(value[0])
+            tables.append(
+                format_table(f"\n{name}", header, ([_format_value(row.get(key)) for key in header] for row in value))
+            )
+        elif isinstance(value, dict):
+            lines += [f"{f'{name} {key}':<23} {_format_value(part)}" for key, part in value.items()]
+        else:
+            lines.append(f"{name:<23} {_format_value(value)}")
+    return "\n".join([*map(strip_control_characters, lines), *tables])
+
+
+def _format_value(value: object) -> str:
+    return "undefined" if value is None else str(value)

@@ -1,4 +1,4 @@
-"""`report`, `inspect`, `fork` and `verify`."""
+"""`inspect`, `fork` and `verify`."""
 
 import json as jsonlib
 import shlex
@@ -9,9 +9,11 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from dalsegno import durations, files
-from dalsegno.cli.tables import table
-from dalsegno.errors import ConfigError
+from dalsegno import files, units
+from dalsegno.cli.tables import format_table
+from dalsegno.errors import ConfigError, format_list
+from dalsegno.journal import metrics
+from dalsegno.terminal import echo
 
 
 def inspect(path: Path, /, *, json: bool = False) -> None:
@@ -20,47 +22,34 @@ def inspect(path: Path, /, *, json: bool = False) -> None:
     Parameters
     ----------
     path
-        A run, a checkpoint or an export; ours or another project's.
+        A run, a checkpoint or an export; ours or another project's. Or TensorBoard's event files, or a mirror's URL.
     json
         Print JSON.
     """
-    from dalsegno.run.summary import summarise
+    from dalsegno.tools.inspecting import summarise
 
     summary = summarise(path)
     if json:
-        print(jsonlib.dumps(summary, indent=2, allow_nan=False))
+        echo(jsonlib.dumps(summary, indent=2, allow_nan=False))
         return
     sections = [
-        _heading(summary),
-        table(
+        _format_heading(summary),
+        format_table(
             "Verdicts",
             (),
             [(line,) for each in summary.get("verdicts", ()) for line in (each["text"], f"  {each['evidence']}")],
         ),
-        table(
-            "Checkpoints", ("step", "size", "health", "kept as", "metrics"), map(_checkpoint, summary["checkpoints"])
+        format_table("Logged", ("name", "step", "value"), _logged_rows(summary)),
+        format_table("Notes", (), [(note,) for note in summary.get("logs", {}).get("notes", ())]),
+        format_table(
+            "Checkpoints",
+            ("step", "size", "health", "kept as", "metrics"),
+            map(_checkpoint_row, summary["checkpoints"]),
         ),
-        table("Tracked", ("name", "kind", "parameters", "size"), map(_object, summary["objects"].items())),
-        table("Starts", ("time", "host", "steps", "outcome", "notes"), _starts(summary)),
+        format_table("Tracked", ("name", "kind", "parameters", "size"), map(_tracked_row, summary["objects"].items())),
+        format_table("Starts", ("time", "host", "steps", "outcome", "notes"), _launch_rows(summary)),
     ]
-    print("\n\n".join(filter(None, sections)))
-
-
-def report(*runs: Path, out: Path | None = None) -> None:
-    """Write one HTML file with curves, samples to listen to and verdicts. Several runs are compared.
-
-    Parameters
-    ----------
-    runs
-        The folders of one or more runs. They may be going on.
-    out
-        The file to write. The default is report.html in the run's folder, or here for several runs.
-    """
-    from dalsegno.report import runs as page
-
-    out = out or (runs[0] if len(runs) == 1 else Path()) / page.NAME
-    page.write(runs, out)
-    print(out)
+    echo("\n\n".join(filter(None, sections)))
 
 
 def fork(run: Path, /, *, out: Path, at: str = "latest") -> None:
@@ -75,10 +64,10 @@ def fork(run: Path, /, *, out: Path, at: str = "latest") -> None:
     at
         A step, a label, best or latest.
     """
-    from dalsegno.run import forking
+    from dalsegno.tools.fork import fork_run
 
-    step = forking.fork(run, at, out)
-    print(f"{out} goes on after step {step:,}. Point your script at it, or: dalsegno resume {shlex.quote(str(out))}")
+    step = fork_run(run, at, out)
+    echo(f"{out} goes on after step {step:,}. Point your script at it, or: dalsegno resume {shlex.quote(str(out))}")
 
 
 def verify(*command: Annotated[str, Parameter(allow_leading_hyphen=True)], steps: int | None = None) -> int:
@@ -93,65 +82,98 @@ def verify(*command: Annotated[str, Parameter(allow_leading_hyphen=True)], steps
     steps
         End both runs at this step, for a script that would take long.
     """
-    from dalsegno.run import verifying
+    from dalsegno.tools.verify import verify_resume
 
     if steps is not None and steps < 3:
         raise ConfigError(f"--steps must be at least 3, not {steps}.")
-    verdict = verifying.verify(command, steps, lambda text: print(text, file=sys.stderr, flush=True))
-    print(verdict.text)
+    verdict = verify_resume(command, steps, lambda text: echo(text, file=sys.stderr, flush=True))
+    echo(verdict.text)
     return 0 if verdict.exact else 1
 
 
-def _heading(summary: dict[str, Any]) -> str:
-    if "state" not in summary:
+def _format_heading(summary: dict[str, Any]) -> str:
+    if "starts" not in summary:
         facts = [("Step", "none is whole" if summary["step"] is None else f"{summary['step']:,}")]
+        if logs := summary.get("logs"):
+            facts.append(("Log", f"{summary['state']}, at step {logs['last_step']:,}"))
+            facts.append(("Restarts", format_list(f"after step {step:,}" for step in logs["restarts"])))
+            facts.append(("Best", _format_best(summary["best"]) if summary["best"] else ""))
         facts += [("Config", summary.get("config") or ""), ("Also holds", ", ".join(summary.get("extras", ())))]
-        return table(summary["path"], (), [fact for fact in facts if fact[1]])
+        return format_table(summary["path"], (), [fact for fact in facts if fact[1]])
     progress = f"step {summary['step']:,}" + (f" of {summary['planned']:,}" if summary["planned"] else "")
     if summary["epoch"]:
         progress += f", epoch {summary['epoch']:,}"
     if summary["elapsed"] is not None:
-        progress += f", {durations.clock(summary['elapsed'])} spent"
+        progress += f", {units.format_clock(summary['elapsed'])} spent"
     if summary["resumes_after"] != summary["step"]:
         progress += (
             "; nothing saved yet" if summary["resumes_after"] is None else f"; saved up to {summary['resumes_after']:,}"
         )
     lines = [("State", summary["state"]), ("Progress", progress)]
     if best := summary["best"]:
-        lines.append(("Best", f"{best['mode']} {best['name']}: {best['value']:.5g} at step {best['step']:,}"))
-    if summary["set_aside"]:
-        lines.append(("Set aside", ", ".join(summary["set_aside"])))
-    return table(summary["path"], (), lines)
+        lines.append(("Best", _format_best(best)))
+    if set_aside := summary["set_aside"] + summary["rewound"]:
+        lines.append(("Set aside", format_list(set_aside)))
+    if summary["holes"]:
+        lines.append(("Missing", metrics.format_holes(summary["holes"])))
+    return format_table(summary["path"], (), lines)
 
 
-def _checkpoint(entry: dict[str, Any]) -> tuple[str, ...]:
-    kept = entry.get("files") or ["best"] * entry.get("best", 0) + ["milestone"] * entry["permanent"] + entry["labels"]
+def _format_best(best: dict[str, Any]) -> str:
+    return f"{best['mode']} {best['name']}: {best['value']:.5g} at step {best['step']:,}"
+
+
+def _logged_rows(summary: dict[str, Any]) -> list[tuple[str, ...]]:
+    newest = summary.get("logs", {}).get("metrics", {})
+    return [(name, f"{each['step']:,}", f"{float(each['value']):.5g}") for name, each in newest.items()]
+
+
+def _checkpoint_row(entry: dict[str, Any]) -> tuple[str, ...]:
     shown = sorted(entry["metrics"].items(), key=lambda pair: not pair[0].startswith("val/"))[:3]
     return (
         "?" if entry["step"] is None else f"{entry['step']:,}",
-        "?" if entry["bytes"] is None else files.size_text(entry["bytes"]),
+        "?" if entry["bytes"] is None else files.format_size(entry["bytes"]),
         entry["health"],
-        ", ".join(kept),
+        ", ".join(entry.get("files") or _reasons_kept(entry)),
         "  ".join(f"{name} {float(value):.4g}" for name, value in shown),
     )
 
 
-def _object(pair: tuple[str, dict[str, Any]]) -> tuple[str, ...]:
+def _reasons_kept(entry: dict[str, Any]) -> list[str]:
+    reasons = []
+    if entry.get("best"):
+        reasons.append("best")
+    if entry["permanent"]:
+        reasons.append("milestone")
+    return [*reasons, *entry["labels"]]
+
+
+def _tracked_row(pair: tuple[str, dict[str, Any]]) -> tuple[str, ...]:
     name, entry = pair
     return (
         name,
         entry["kind"],
         "" if entry["parameters"] is None else f"{entry['parameters']:,}",
-        files.size_text(entry["bytes"]),
+        files.format_size(entry["bytes"]),
     )
 
 
-def _starts(summary: dict[str, Any]) -> list[tuple[str, ...]]:
+def _launch_rows(summary: dict[str, Any]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     for start in summary.get("starts", ()):
         notes = [f"{key}: {old} -> {new}" for key, (old, new) in start.get("changes", {}).items()]
         notes += [f"not exact: {reason}" for reason in start.get("inexact", ())]
         notes += [f"from {start[key]}" for key in ("forked_from", "imported_from") if key in start]
+        if check := start.get("resume_check"):
+            where = (
+                f"{check['name']} at step {check['step']:,}"
+                if "name" in check
+                else "steps {:,} to {:,}".format(*check["steps"])
+            )
+            notes.append(f"resume {check['outcome']}: {where}")
+        notes += [f"{each['name']} {each['value']} at step {each['step']:,}" for each in start.get("non_finite", ())]
+        if start.get("skipped_steps"):
+            notes.append(f"skips step {format_list(start['skipped_steps'])}")
         live = start is summary["starts"][-1] and summary["state"] == "running"
         rows.append(
             (

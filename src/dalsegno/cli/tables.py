@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 
 
-def printable(text: str) -> str:
+def strip_control_characters(text: str) -> str:
     """Users' text without control characters, which a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def format_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Aligned columns under a title; nothing if there are no rows."""
-    body = [[printable(cell) for cell in row] for row in rows]
+    body = [[strip_control_characters(cell) for cell in row] for row in rows]
     if not body:
         return ""
     lines = [list(header), *body] if header else body

@@ -2,18 +2,19 @@
 
 import json as jsonlib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from dalsegno.cli.tables import printable
+from dalsegno.cli.tables import strip_control_characters
+from dalsegno.terminal import echo
 
 
 def text(
     text: Annotated[str, Parameter(allow_leading_hyphen=True)],
     /,
     *,
-    language: Literal["zh", "en"] | None = None,
+    language: str | None = None,
     lexicon: Path | None = None,
     no_sandhi: bool = False,
     json: bool = False,
@@ -25,7 +26,7 @@ def text(
     text
         Mandarin, pinyin or English. {hang2} or {行=hang2} gives a pronunciation.
     language
-        The default is Mandarin if the text has any hanzi or is pinyin.
+        zh, en or ipa. The default is Mandarin if the text has any hanzi or is pinyin, and otherwise English.
     lexicon
         A file with a word and its pronunciation on each line.
     no_sandhi
@@ -35,14 +36,21 @@ def text(
     """
     import warnings
 
-    from dalsegno.errors import listing
-    from dalsegno.text import Frontend, Symbols
+    from dalsegno.errors import DataError, format_list
+    from dalsegno.text import Frontend, Symbols, frontend, languages, symbols
 
+    if language is None and (other := frontend.guess_other_language(text[: frontend.MAX_CHARACTERS])):
+        if other == "ipa":
+            raise DataError("The text is IPA. Add --language ipa.")
+        raise DataError(
+            f"The text seems to be {languages.describe(other)}, and this front end reads only English and Mandarin. "
+            f"{languages.vits_remedy(other)}. To read the text here all the same, add --language en or zh."
+        )
     reading = Frontend(language, sandhi=not no_sandhi, lexicon=lexicon)(text)
-    if unknown := Symbols().unknown(reading):
-        warnings.warn(f"A model has no symbol for {listing(unknown)}, and would refuse this text.", stacklevel=1)
+    if unknown := Symbols(symbols.names_for(reading.language)).unknown(reading):
+        warnings.warn(f"A model has no symbol for {format_list(unknown)}, and would refuse this text.", stacklevel=1)
     shown = {name: getattr(reading, name) for name in ("language", "normalized", "pronunciation")}
     if json:
-        print(jsonlib.dumps(shown | {"unknown": unknown}, indent=2, ensure_ascii=False))
+        echo(jsonlib.dumps(shown | {"unknown": unknown}, indent=2, ensure_ascii=False))
     else:
-        print(*(f"{name:<15}{printable(value)}" for name, value in shown.items()), sep="\n")
+        echo(*(f"{name:<15}{strip_control_characters(value)}" for name, value in shown.items()), sep="\n")

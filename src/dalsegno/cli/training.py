@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dalsegno import durations
-from dalsegno.errors import ConfigError, suggest
+from dalsegno import units
+from dalsegno.errors import ConfigError
+from dalsegno.terminal import echo
 
 if TYPE_CHECKING:
-    from dalsegno.recipes.settings import RecipeConfig
+    from dalsegno.recipes.api.config import RecipeConfig
 
 _DEMO = ("steps=500", "adversarial_after=400", "validate_every=100", "optim.half_life=200")
 
@@ -26,20 +27,20 @@ def demo(*overrides: str, out: Path = Path("runs/demo"), restart: bool = False) 
     restart
         Set the old run aside and begin anew.
     """
+    from dalsegno.distributed import is_primary
     from dalsegno.journal import metrics
-    from dalsegno.ranks import is_primary
-    from dalsegno.recipes import configuring
+    from dalsegno.recipes.engine import configure
 
-    _train(configuring.for_training("vocoder", None, [*_DEMO, *overrides]), out, restart=restart)
+    _train(configure.build_config("vocoder", None, [*_DEMO, *overrides]), out, restart=restart)
     if not is_primary():
         return
-    heard = [row for row in metrics.rows(out) if "val/sample_1" in row]
-    first, last = heard[0], heard[-1]
-    print(f"The held-out mel error went from {first['val/mel']:.3f} to {last['val/mel']:.3f}. Listen:")
-    print(f"  original  {out / first['val/target_1']['path']}")
-    print(f"  before    {out / first['val/sample_1']['path']}")
-    print(f"  after     {out / last['val/sample_1']['path']}")
-    print(f"Or see and hear it all in a browser: {out / 'report.html'}")
+    sampled = [row for row in metrics.read_rows(out) if "val/sample_1" in row]
+    first, last = sampled[0], sampled[-1]
+    echo(f"The held-out mel error went from {first['val/mel']:.3f} to {last['val/mel']:.3f}. Listen:")
+    echo(f"  original  {out / first['val/target_1']['path']}")
+    echo(f"  before    {out / first['val/sample_1']['path']}")
+    echo(f"  after     {out / last['val/sample_1']['path']}")
+    echo(f"Or see and hear it all in a browser: {out / 'report.html'}")
 
 
 def train(
@@ -56,13 +57,14 @@ def train(
     restart: bool = False,
     allow_change: list[str] | None = None,
     time_limit: str | None = None,
+    mirror: str | None = None,
 ) -> None:
-    """Train a recipe. Run the same command again to go on after any interruption.
+    """Train a recipe. Run the same command again to resume after any interruption.
 
     Parameters
     ----------
     recipe
-        What to train: vocoder, tts, codec, voice or motion.
+        What to train, such as vocoder or tts. "dalsegno recipes" lists them all.
     overrides
         Config values, as key=value: steps=5000 optim.lr=1e-3.
     out
@@ -74,7 +76,7 @@ def train(
     columns
         The list's columns where they are ambiguous, such as path,speaker,-,text.
     preset
-        tiny (seconds), small (the default: minutes on a CPU) or base (for a GPU).
+        The built-in recipes have tiny (seconds), small (the default: minutes on a CPU) and base (for a GPU).
     config
         A YAML or JSON5 file with values to put over the preset.
     init
@@ -85,19 +87,30 @@ def train(
         A config key that may differ from the run's. It can be repeated.
     time_limit
         Save and exit with status 75 after this long, such as 8h.
+    mirror
+        A URL such as s3://bucket/runs/v1, or a folder, that gets the checkpoints and the log. The same command
+        resumes from there on any machine.
     """
-    limit = _seconds(time_limit)
-    from dalsegno.recipes import configuring
+    limit = _parse_time_limit(time_limit)
+    from dalsegno.recipes.engine import configure
 
-    resolved = configuring.for_training(
-        recipe, config, overrides, preset=preset, data=data, val_data=val_data, columns=columns, init=init
+    resolved = configure.build_config(
+        recipe,
+        config,
+        overrides,
+        resumes=None if restart else out,
+        preset=preset,
+        data=data,
+        val_data=val_data,
+        columns=columns,
+        init=init,
     )
-    _train(resolved, out, restart=restart, allowed=allow_change or (), limit=limit)
-    _say_what_next(out, recipe)
+    _train(resolved, out, restart=restart, allowed=allow_change or (), limit=limit, mirror=mirror)
+    _print_next_commands(out, recipe)
 
 
 def resume(run: Path, /, *overrides: str, allow_change: list[str] | None = None, time_limit: str | None = None) -> None:
-    """Go on with a recipe's run, from its folder alone.
+    """Resume a recipe's run, from its folder alone. A run that has a mirror goes on using it.
 
     Parameters
     ----------
@@ -110,27 +123,29 @@ def resume(run: Path, /, *overrides: str, allow_change: list[str] | None = None,
     time_limit
         Save and exit with status 75 after this long, such as 8h.
     """
-    limit = _seconds(time_limit)
-    from dalsegno.recipes import configuring
+    limit = _parse_time_limit(time_limit)
+    from dalsegno.mirror.ownership import Lineage
+    from dalsegno.recipes.engine import configure
 
-    config = configuring.of_run(run, overrides)
-    _train(config, run, allowed=allow_change or (), limit=limit)
-    _say_what_next(run, config.recipe)
+    config, lineage = configure.read_run_config(run, overrides), Lineage.read(run)
+    _train(config, run, allowed=allow_change or (), limit=limit, mirror=lineage.url if lineage else None)
+    _print_next_commands(run, config.recipe)
 
 
 def _train(
-    config: "RecipeConfig", out: Path, *, restart: bool = False, allowed: Sequence[str] = (), limit: float | None = None
+    config: "RecipeConfig",
+    out: Path,
+    *,
+    restart: bool = False,
+    allowed: Sequence[str] = (),
+    limit: float | None = None,
+    mirror: str | None = None,
 ) -> None:
-    from dalsegno.config.values import changes, to_plain
-    from dalsegno.recipes import training
-    from dalsegno.run.resuming import ConfigChanged
+    from dalsegno.recipes.engine import training
+    from dalsegno.run.resume import ConfigChanged
 
-    keys = changes({}, to_plain(config))
-    for key in allowed:
-        if not key.startswith("track.") and not any(each.is_under([key]) for each in keys):
-            raise ConfigError(f"--allow-change: there is no key '{key}'. {suggest(key, (each.key for each in keys))}")
     try:
-        training.train(config, out, restart=restart, allow_changes=allowed, time_limit=limit)
+        training.train_config(config, out, restart=restart, allow_changes=allowed, time_limit=limit, mirror=mirror)
     except ConfigChanged as error:
         flags = " ".join(f"--allow-change {key}" for key in error.keys)
         raise ConfigError(
@@ -139,19 +154,16 @@ def _train(
         ) from error
 
 
-def _seconds(text: str | None) -> float | None:
-    try:
-        return None if text is None else durations.parse(text)
-    except ValueError as error:
-        raise ConfigError(f"--time-limit: {error}.") from None
+def _parse_time_limit(text: str | None) -> float | None:
+    return None if text is None else units.to_seconds(text, "--time-limit")
 
 
-def _say_what_next(out: Path, recipe: str) -> None:
-    from dalsegno.ranks import is_primary
-    from dalsegno.recipes.recipe import named
+def _print_next_commands(out: Path, recipe: str) -> None:
+    from dalsegno.distributed import is_primary
+    from dalsegno.recipes.api.registry import get_recipe
 
     if not is_primary():
         return
     name = shlex.quote(str(out))
-    print(f"The run is in {out}. See and hear it in {out / 'report.html'}. Next:")
-    print(f"  dalsegno evaluate {name}\n  dalsegno generate {name} {named(recipe).usage}")
+    echo(f"The run is in {out}. See and hear it in {out / 'report.html'}. Next:")
+    echo(f"  dalsegno evaluate {name}\n  dalsegno generate {name} {get_recipe(recipe).usage}")

@@ -21,10 +21,10 @@ def import_object(path: str, default_module: str | None = None) -> Any:
     try:
         # Found one module at a time, so that a module which fails to import is not taken for a missing name.
         parts = path.replace(":", ".").split(".")
-        found = pkgutil.resolve_name(parts[0])
+        target = pkgutil.resolve_name(parts[0])
         for count, part in enumerate(parts[1:], 2):
-            is_inside = hasattr(found, part) or not hasattr(found, "__path__")
-            found = getattr(found, part) if is_inside else pkgutil.resolve_name(f"{'.'.join(parts[:count])}:")
+            is_inside = hasattr(target, part) or not hasattr(target, "__path__")
+            target = getattr(target, part) if is_inside else pkgutil.resolve_name(f"{'.'.join(parts[:count])}:")
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(f"'{path}' cannot be imported: {error}. Check the name, and what is installed.") from error
-    return found
+    return target

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
+from dalsegno.config import key_transforms, sources
 from dalsegno.config import overrides as overriding
-from dalsegno.config import reshaping, sources
-from dalsegno.config.values import Config, Keys, Layer, freeze
+from dalsegno.config.values import Config, ConfigLayer, Keys, freeze
 from dalsegno.errors import ConfigError
 from dalsegno.files import StrPath
 
@@ -49,38 +49,40 @@ def load_config(
     return resolve(read(Path(path).expanduser(), lowercase=lowercase, flatten=flatten), overrides, schema, str(path))
 
 
-def read(path: Path, *, lowercase: bool, flatten: bool) -> Layer:
+def read(path: Path, *, lowercase: bool, flatten: bool) -> ConfigLayer:
     """The config that `path` is, or has beside it."""
     if path.suffix.lower() == ".safetensors" and path.is_file():
         with path.open("rb") as file:
             if b"dalsegno export" in file.read(128):
                 raise ConfigError(f"{path} is an export, which has its config inside. Take dalsegno.load(path).config.")
     if path.is_dir() or (_CHECKPOINT.fullmatch(path.name.lower()) and path.exists()):
-        if not (found := sources.beside(path)):
+        if not (config_path := sources.find_config_near(path)):
             raise ConfigError(f"{path} has no config.yaml, config.json or args.json with it. Name the config's file.")
-        path = found
+        path = config_path
     layer = sources.read(path, lowercase=lowercase)
-    return reshaping.flattened(layer) if flatten else layer
+    return key_transforms.flatten_sections(layer) if flatten else layer
 
 
-def overridden(layer: Layer, overrides: Iterable[str], *, has_schema: bool) -> tuple[Layer, dict[Keys, str]]:
+def apply_overrides(
+    layer: ConfigLayer, overrides: Iterable[str], *, has_schema: bool
+) -> tuple[ConfigLayer, dict[Keys, str]]:
     """The data with its overrides, and the text that each was typed as."""
     values, origins = layer.values, dict(layer.origins)
-    typed: dict[Keys, str] = {}
+    override_texts: dict[Keys, str] = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
-        values, keys, typed_value = overriding.apply(values, override, has_schema=has_schema)
-        typed[keys] = typed_value
-        origins = {place: origin for place, origin in origins.items() if place[: len(keys)] != keys}
+        values, keys, text = overriding.apply(values, override, has_schema=has_schema)
+        override_texts[keys] = text
+        origins = {origin_keys: origin for origin_keys, origin in origins.items() if origin_keys[: len(keys)] != keys}
         for length in range(1, len(keys) + 1):
             origins.setdefault(keys[:length], f"Override '{override}'")
-    return Layer(values, origins), typed
+    return ConfigLayer(values, origins), override_texts
 
 
-def resolve(layer: Layer, overrides: Iterable[str], schema: type[Any] | None, source: str) -> Any:
+def resolve(layer: ConfigLayer, overrides: Iterable[str], schema: type[Any] | None, source: str) -> Any:
     """Apply overrides and a schema to merged data. `source` is blamed where no single key is."""
-    layer, typed = overridden(layer, overrides, has_schema=schema is not None)
+    layer, override_texts = apply_overrides(layer, overrides, has_schema=schema is not None)
     if schema is None:
         return freeze(layer.values)
     from dalsegno.config.schema import validate
 
-    return validate(schema, layer, typed, source)
+    return validate(schema, layer, override_texts, source)

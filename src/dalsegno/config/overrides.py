@@ -1,15 +1,14 @@
 """`key=value` overrides."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from dalsegno.config import yamltext
-from dalsegno.config.values import ABSENT, MAX_DEPTH, Keys, dotted, merge
+from dalsegno.config import yaml_io
+from dalsegno.config.values import ABSENT, MAX_DEPTH, Keys, dotted_key, merge
 from dalsegno.errors import ConfigError, suggest
 
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "t", "y", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "f", "n", "0"), False
-)
+_TRUE_WORDS = ("true", "yes", "on", "t", "y", "1")
+_FALSE_WORDS = ("false", "no", "off", "f", "n", "0")
 
 
 def apply(values: dict[Any, Any], override: str, *, has_schema: bool) -> tuple[dict[Any, Any], Keys, str]:
@@ -27,7 +26,7 @@ def apply(values: dict[Any, Any], override: str, *, has_schema: bool) -> tuple[d
     if rest:
         if not isinstance(old, dict | None):
             holds = f"a list of {len(old)}, counted from 0" if isinstance(old, list) else repr(old)
-            raise ConfigError(f"Override '{override}': '{dotted(keys)}' is {holds}, so it has no '{rest}'.")
+            raise ConfigError(f"Override '{override}': '{dotted_key(keys)}' is {holds}, so it has no '{rest}'.")
         if not (adds or has_schema):
             raise ConfigError(
                 f"Override '{override}': the config has no key '{key}'. {suggest(key, _dotted_keys(values))} "
@@ -35,35 +34,45 @@ def apply(values: dict[Any, Any], override: str, *, has_schema: bool) -> tuple[d
             )
         keys, old = (*keys, *rest.split(".")), ABSENT
     try:
-        new = _typed(text, old, override)
+        new = _parse_like(text, old, override)
     except ValueError as error:
         if not has_schema:
             raise ConfigError(f"Override '{override}': '{key}' is {old!r}, so it takes {error}.") from None
-        new = _parsed(text, override)
-    return replaced(values, keys, new), keys, text
+        new = _parse_value(text, override)
+    return replace_at(values, keys, new), keys, text
 
 
-def replaced(node: Any, keys: Keys, new: Any) -> Any:
+def replace_at(node: Any, keys: Keys, new: Any) -> Any:
     """A copy of `node` with `new` at `keys`. Copying keeps YAML aliases from changing along with it."""
     if not keys:
         return new
     if isinstance(node, list):
-        return [replaced(item, keys[1:], new) if index == keys[0] else item for index, item in enumerate(node)]
+        return [replace_at(item, keys[1:], new) if index == keys[0] else item for index, item in enumerate(node)]
     node = node if isinstance(node, dict) else {}
-    return {**node, keys[0]: replaced(node.get(keys[0]), keys[1:], new)}
+    return {**node, keys[0]: replace_at(node.get(keys[0]), keys[1:], new)}
 
 
-def _locate(node: Any, key: str) -> tuple[Keys, Any, str]:
-    """The keys that lead as far as `key` exists, the value there, and the part of `key` left over."""
-    entries = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
-    names = {str(name): name for name, _ in entries}
+class _KeyMatch(NamedTuple):
+    """How far a dotted key exists: the keys that lead there, the value there, and the part left over."""
+
+    keys: Keys
+    value: Any
+    rest: str
+
+
+def _locate(node: Any, key: str) -> _KeyMatch:
+    names: dict[str, Any] = {}
+    if isinstance(node, dict):
+        names = {str(name): name for name in node}
+    elif isinstance(node, list):
+        names = {str(index): index for index in range(len(node))}
     if key in names:
-        return (names[key],), node[names[key]], ""
-    best: tuple[Keys, Any, str] = (), node, key
+        return _KeyMatch((names[key],), node[names[key]], "")
+    best = _KeyMatch((), node, key)
     for head in sorted((name for name in names if key.startswith(f"{name}.")), key=len, reverse=True):
         keys, value, rest = _locate(node[names[head]], key[len(head) + 1 :])
-        if len(rest) < len(best[2]):
-            best = (names[head], *keys), value, rest
+        if len(rest) < len(best.rest):
+            best = _KeyMatch((names[head], *keys), value, rest)
     return best
 
 
@@ -74,23 +83,24 @@ def _dotted_keys(node: dict[Any, Any], prefix: str = "") -> Iterator[str]:
             yield from _dotted_keys(value, f"{prefix}{key}.")
 
 
-def _parsed(text: str, override: str) -> Any:
+def _parse_value(text: str, override: str) -> Any:
     if text[:1] in ("[", "{", '"', "'"):
-        return yamltext.parse(text, f"Override '{override}'")[0]
-    return yamltext.scalar(text)
+        value, _ = yaml_io.parse(text, f"Override '{override}'")
+        return value
+    return yaml_io.parse_scalar(text)
 
 
-def _typed(text: str, old: Any, override: str) -> Any:
+def _parse_like(text: str, old: Any, override: str) -> Any:
     """`text` as a value of `old`'s type. A `ValueError` says what that type takes."""
     if isinstance(old, str) and old is not ABSENT:
         return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
-    new = _parsed(text, override)
+    new = _parse_value(text, override)
     if old is None or old is ABSENT or (new is None and text):
         return new
     if isinstance(old, bool):
-        if text.lower() not in _BOOLEANS:
+        if text.lower() not in _TRUE_WORDS + _FALSE_WORDS:
             raise ValueError("true or false")
-        return _BOOLEANS[text.lower()]
+        return text.lower() in _TRUE_WORDS
     if isinstance(old, list):
         if not isinstance(new, list):
             raise ValueError("a list, such as [1,2]")

@@ -6,7 +6,7 @@ from typing import Any
 
 from dalsegno import files
 from dalsegno.config import sources
-from dalsegno.config.values import changes, fields_of, to_plain
+from dalsegno.config.values import diff_configs, fields_of, to_plain
 from dalsegno.errors import ConfigError
 from dalsegno.files import StrPath
 
@@ -23,19 +23,21 @@ def save_config(config: Any, path: StrPath) -> None:
     if fields_of(config) is None:
         raise ConfigError(f"save_config takes the config first and the path second, not {config!r} first.")
     path, plain = Path(path).expanduser(), to_plain(config)
-    text = _json(path, plain) if sources.is_json(path) else sources.yaml_text(plain)
+    text = _json_text(path, plain) if sources.is_json(path) else sources.yaml_text(plain)
     if len(text.encode(errors="backslashreplace")) > sources.MAX_BYTES:
-        raise ConfigError(f"{path} would be over {files.size_text(sources.MAX_BYTES)}, too large to load as a config.")
+        raise ConfigError(
+            f"{path} would be over {files.format_size(sources.MAX_BYTES)}, too large to load as a config."
+        )
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        files.make_folder(path.parent)
         files.write_text(path, text)
     except OSError as error:
         raise ConfigError(f"{path} cannot be written: {error.strerror}. Mend that, or choose another path.") from error
 
 
-def _json(path: Path, plain: dict[Any, Any]) -> str:
+def _json_text(path: Path, plain: dict[Any, Any]) -> str:
     text = json.dumps(plain, indent=2, ensure_ascii=False) + "\n"
-    lost = [change.key for change in changes(plain, json.loads(text, parse_constant=str))]
+    lost = [change.key for change in diff_configs(plain, json.loads(text, parse_constant=str))]
     if lost := lost + [key for key in sources.INHERITS if key in plain]:
         raise ConfigError(
             f"{path}: '{lost[0]}' would not load back from JSON, which has no NaN, infinity or keys that are not "

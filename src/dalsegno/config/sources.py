@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dalsegno import files
-from dalsegno.config import reshaping, yamltext
-from dalsegno.config.values import MAX_DEPTH, Keys, Layer
+from dalsegno.config import key_transforms, yaml_io
+from dalsegno.config.values import MAX_DEPTH, ConfigLayer, Keys
 from dalsegno.errors import ConfigError
 
 MAX_BYTES = 2**20
@@ -22,20 +22,21 @@ INHERITS = ("base_config", "$include")
 _SELF_CONTAINED = "# dalsegno: self-contained; base_config and $include below are ordinary keys\n"
 
 
-def read(path: Path, *, lowercase: bool = False) -> Layer:
+def read(path: Path, *, lowercase: bool = False) -> ConfigLayer:
     """A file merged over all that it inherits. `lowercase` lowers each file's keys before they are merged."""
-    return _read(path, [], {}, lowercase)
+    return _read_with_bases(path, [], {}, lowercase=lowercase)
 
 
 def is_json(path: Path) -> bool:
-    """Any other name is read as YAML."""
+    """Whether a file is JSON by its name. Any other is read as YAML."""
     return path.suffix.lower() in (".json", ".json5", ".jsonc")
 
 
-def beside(path: Path) -> Path | None:
+def find_config_near(path: Path) -> Path | None:
     """The config of a run's folder or a checkpoint: in it or beside it, or above folders of checkpoints."""
     path = path.absolute()
-    for folder in ([path] * path.is_dir() + list(path.parents))[:5]:
+    folders = [path, *path.parents] if path.is_dir() else list(path.parents)
+    for folder in folders[:5]:
         if found := next((folder / name for name in _SAVED_AS if (folder / name).is_file()), None):
             return found
         if not _HOLDS_CHECKPOINTS.search(folder.name.lower()):
@@ -43,7 +44,7 @@ def beside(path: Path) -> Path | None:
     return None
 
 
-def read_own(path: Path) -> dict[Any, Any]:
+def read_without_bases(path: Path) -> dict[Any, Any]:
     """A file's own values, without opening any file that it names."""
     return _parse(path, files.read_text(path, max_bytes=MAX_BYTES, error=ConfigError)).values
 
@@ -55,58 +56,67 @@ def write(path: Path, plain: Mapping[Any, Any]) -> None:
 
 def yaml_text(plain: Mapping[Any, Any]) -> str:
     """What `write` saves."""
-    return _SELF_CONTAINED * any(key in plain for key in INHERITS) + yamltext.dump(plain)
+    header = _SELF_CONTAINED if any(key in plain for key in INHERITS) else ""
+    return header + yaml_io.dump(plain)
 
 
-def _read(path: Path, chain: list[Path], done: dict[Path, Layer], lowercase: bool) -> Layer:
-    real = path.resolve()
+def _read_with_bases(path: Path, chain: list[Path], cache: dict[Path, ConfigLayer], *, lowercase: bool) -> ConfigLayer:
+    real = files.real_path(path)
     if real in chain:
         cycle = " -> ".join(map(str, [*chain[chain.index(real) :], real]))
         raise ConfigError(f"Configs inherit in a cycle: {cycle}. Remove one of these base_config entries.")
-    if real not in done:
-        if len(done) + len(chain) >= MAX_FILES:
+    if real not in cache:
+        if len(cache) + len(chain) >= MAX_FILES:
             raise ConfigError(f"{chain[0]} inherits from over {MAX_FILES} files, which is the limit. Merge some.")
         text = files.read_text(path, max_bytes=MAX_BYTES, error=ConfigError)
-        own, layer = _parse(path, text), Layer({}, {})
-        own = reshaping.lowered(own) if lowercase else own
-        for key in () if text.startswith(_SELF_CONTAINED) else INHERITS:
-            named = own.values.pop(key, None) or []
-            for name in () if path.name == _MERGED else named if isinstance(named, list) else [named]:
-                base = _find(name, real, f"{own.origins[key,]}: {key}")
-                layer = layer.under(_read(base, [*chain, real], done, lowercase))
-        done[real] = layer.under(own)
-    return done[real]
+        own, layer = _parse(path, text), ConfigLayer({}, {})
+        own = key_transforms.lowercase_keys(own) if lowercase else own
+        if not text.startswith(_SELF_CONTAINED):
+            for base in _pop_bases(own, path):
+                layer = layer.merged_with(_read_with_bases(base, [*chain, real], cache, lowercase=lowercase))
+        cache[real] = layer.merged_with(own)
+    return cache[real]
 
 
-def _find(name: Any, child: Path, place: str) -> Path:
+def _pop_bases(layer: ConfigLayer, path: Path) -> Iterator[Path]:
+    """Remove the keys that name base configs from a file's values, and yield the files that they name."""
+    for key in INHERITS:
+        names = layer.values.pop(key, None) or []
+        if path.name == _MERGED:
+            continue
+        for name in names if isinstance(names, list) else [names]:
+            yield _find_base(name, files.real_path(path), f"{layer.origins[key,]}: {key}")
+
+
+def _find_base(name: Any, child: Path, origin: str) -> Path:
     if not isinstance(name, str) or "\0" in name:
-        raise ConfigError(f"{place} must be a path or a list of paths, not {name!r}.")
+        raise ConfigError(f"{origin} must be a path or a list of paths, not {name!r}.")
     relative = Path(name.replace("\\", "/"))
     folders = [*child.parents, Path(os.environ.get("WORK_DIR") or child.parent)]
     found = [folder / relative for folder in folders if os.path.isfile(folder / relative)]
     if not found:
         raise ConfigError(
-            f"{place} names '{name}', which is not in {child.parent}, a folder above it, or $WORK_DIR. Correct it."
+            f"{origin} names '{name}', which is not in {child.parent}, a folder above it, or $WORK_DIR. Correct it."
         )
     # `exp/base.yaml` may inherit from the `base.yaml` above it.
-    return next((path for path in found if path.resolve() != child), found[0])
+    return next((path for path in found if files.real_path(path) != child), found[0])
 
 
-def _parse(path: Path, text: str) -> Layer:
+def _parse(path: Path, text: str) -> ConfigLayer:
     lines: dict[Keys, int] = {}
     if is_json(path):
         values = _parse_json5(path, text)
     else:
-        values, lines = yamltext.parse(text, str(path))
+        values, lines = yaml_io.parse(text, str(path))
     if not isinstance(values, dict | None):
         raise ConfigError(f"{path} holds a {type(values).__name__}, not a config. Write 'key: value' lines.")
-    return layer_of(path, values or {}, lines)
+    return layer_from_file(path, values or {}, lines)
 
 
-def layer_of(path: Path, values: Mapping[Any, Any], lines: Mapping[Keys, int]) -> Layer:
+def layer_from_file(path: Path, values: Mapping[Any, Any], lines: Mapping[Keys, int]) -> ConfigLayer:
     """Values that all come from one file, some with their lines."""
-    places = {keys: f"{path}, line {lines[keys]}" if keys in lines else str(path) for keys in _all_keys(path, values)}
-    return Layer(dict(values), places)
+    origins = {keys: f"{path}, line {lines[keys]}" if keys in lines else str(path) for keys in _all_keys(path, values)}
+    return ConfigLayer(dict(values), origins)
 
 
 def _parse_json5(path: Path, text: str) -> Any:
@@ -115,7 +125,7 @@ def _parse_json5(path: Path, text: str) -> Any:
     # json5 reads 100 kB a second, so the depth is found first.
     steps = [1 if each in "[{" else -1 for each in _BRACKETS.findall(text) if each]
     if max(itertools.accumulate(steps), default=0) > MAX_DEPTH:
-        raise _too_deep(path)
+        raise _too_deep_error(path)
     try:
         return json5.loads(text, allow_duplicate_keys=False) if text.strip() else None
     except ValueError as error:
@@ -127,11 +137,11 @@ def _parse_json5(path: Path, text: str) -> Any:
 def _all_keys(path: Path, value: Any, keys: Keys = ()) -> Iterator[Keys]:
     if isinstance(value, dict | list):
         if len(keys) >= MAX_DEPTH:
-            raise _too_deep(path)
+            raise _too_deep_error(path)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield (*keys, key)
             yield from _all_keys(path, item, (*keys, key))
 
 
-def _too_deep(path: Path) -> ConfigError:
+def _too_deep_error(path: Path) -> ConfigError:
     return ConfigError(f"{path} nests deeper than the limit of {MAX_DEPTH}. Flatten it.")

@@ -19,23 +19,30 @@ MAX_VALUES = 200_000
 ABSENT = "(absent)"
 
 
-def _refuse(*_: object, **__: object) -> NoReturn:
+def _refuse_change(*_: object, **__: object) -> NoReturn:
     raise TypeError("A config is read-only. Pass overrides=['key=value'] to load_config, or copy it with dict().")
 
 
 class _ReadOnlyList(list[Any]):
-    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    """A list inside a `Config`."""
+
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse_change
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (list(self),)
 
 
 class Config(dict[Any, Any]):
-    """A read-only dict whose keys are also attributes. A key named like a method (`items`) needs `[]`."""
+    """A config as `load_config` returns it without a schema: a read-only dict whose keys are also attributes.
 
-    update = setdefault = pop = popitem = clear = _refuse
-    __setitem__ = __delitem__ = __ior__ = __setattr__ = __delattr__ = _refuse
+    `config.optim.lr` and `config["optim"]["lr"]` are the same. A key named like a dict method (`items`) needs `[]`.
+    Its sections and lists are read-only too. To change a value, pass `overrides=["optim.lr=1e-4"]` to
+    `load_config`. `dict(config)` is a copy whose top level can be changed.
+    """
+
+    update = setdefault = pop = popitem = clear = _refuse_change
+    __setitem__ = __delitem__ = __ior__ = __setattr__ = __delattr__ = _refuse_change
 
     def __missing__(self, key: object) -> NoReturn:
         raise KeyError(f"The config has no key {key!r}. {suggest(key, self)}")
@@ -60,13 +67,13 @@ def freeze(value: Any) -> Any:
     return _ReadOnlyList(map(freeze, value)) if isinstance(value, list) else value
 
 
-def dotted(keys: Iterable[object]) -> str:
+def dotted_key(keys: Iterable[object]) -> str:
     """A place in a config, as users type it."""
     return ".".join(map(str, keys))
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
-    """The entries of a mapping, dataclass, pydantic model or `Namespace`; `None` for anything else."""
+    """The entries of a mapping, dataclass, pydantic model, `Namespace` or VITS's `HParams`; else `None`."""
     pydantic = sys.modules.get("pydantic")
     if isinstance(value, Mapping):
         return value
@@ -76,13 +83,15 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if not isinstance(value, type) and all(hasattr(type(value), name) for name in ("keys", "items", "__getitem__")):
+        return dict(value.items())
     return None
 
 
 def to_plain(value: Any, keys: Keys = ()) -> Any:
     """A copy made of dicts, lists, text, numbers, booleans and `None` alone."""
     if len(keys) > MAX_DEPTH:
-        raise ConfigError(f"The config at '{dotted(keys[:4])}' contains itself, or nests over {MAX_DEPTH} deep.")
+        raise ConfigError(f"The config at '{dotted_key(keys[:4])}' contains itself, or nests over {MAX_DEPTH} deep.")
     if isinstance(value, enum.Enum):
         return to_plain(value.value, keys)
     if value is None or isinstance(value, bool):
@@ -104,7 +113,7 @@ def to_plain(value: Any, keys: Keys = ()) -> Any:
     if names_itself or isinstance(value, datetime.date | datetime.timedelta):
         return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
     raise ConfigError(
-        f"The config's '{dotted(keys)}' is a {type(value).__name__}, which cannot be recorded. "
+        f"The config's '{dotted_key(keys)}' is a {type(value).__name__}, which cannot be recorded. "
         "Keep numbers, text, lists and mappings in the config, and build objects from them."
     )
 
@@ -112,7 +121,7 @@ def to_plain(value: Any, keys: Keys = ()) -> Any:
 def _plain_key(key: Any, keys: Keys) -> Any:
     plain = to_plain(key, keys)
     if isinstance(plain, dict | list):
-        raise ConfigError(f"The config's '{dotted(keys)}' has the key {key!r}. Keys must be text or numbers.")
+        raise ConfigError(f"The config's '{dotted_key(keys)}' has the key {key!r}. Keys must be text or numbers.")
     return plain
 
 
@@ -125,19 +134,19 @@ def merge(base: Mapping[Any, Any], new: Mapping[Any, Any]) -> dict[Any, Any]:
     return merged
 
 
-class Layer(NamedTuple):
-    """Plain data, and where each key was set."""
+class ConfigLayer(NamedTuple):
+    """Config values from one or more sources, with the file and line or the override that set each key."""
 
     values: dict[Any, Any]
     origins: dict[Keys, str]
 
-    def under(self, other: "Layer") -> "Layer":
+    def merged_with(self, other: "ConfigLayer") -> "ConfigLayer":
         """This layer with `other` merged over it."""
-        return Layer(merge(self.values, other.values), self.origins | other.origins)
+        return ConfigLayer(merge(self.values, other.values), self.origins | other.origins)
 
 
-class Change(NamedTuple):
-    """One dotted key whose value differs."""
+class ConfigChange(NamedTuple):
+    """A difference between two configs: a dotted key with its old and new value."""
 
     key: str
     old: Any
@@ -152,16 +161,16 @@ class Change(NamedTuple):
         return any(self.key == key or self.key.startswith(f"{key}.") for key in keys)
 
 
-def changes(old: Any, new: Any, keys: Keys = ()) -> list[Change]:
+def diff_configs(old: Any, new: Any, keys: Keys = ()) -> list[ConfigChange]:
     """Where two plain configs differ. `1` equals `1.0`, and NaN equals itself."""
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         pairs = [(key, old.get(key, ABSENT), new.get(key, ABSENT)) for key in {**old, **new}]
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         pairs = [(index, *pair) for index, pair in enumerate(zip(old, new, strict=True))]
     elif isinstance(new, Mapping) and new and old is ABSENT:
-        return changes({}, new, keys)
+        return diff_configs({}, new, keys)
     elif isinstance(old, Mapping) and old and new is ABSENT:
-        return changes(old, {}, keys)
+        return diff_configs(old, {}, keys)
     else:
-        return [] if old == new or (old != old and new != new) else [Change(dotted(keys), old, new)]
-    return [change for key, before, after in pairs for change in changes(before, after, (*keys, key))]
+        return [] if old == new or (old != old and new != new) else [ConfigChange(dotted_key(keys), old, new)]
+    return [change for key, before, after in pairs for change in diff_configs(before, after, (*keys, key))]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import Sampler, default_collate
 
 from dalsegno.errors import DataError
-from dalsegno.ops.sequences import Padded, pad
+from dalsegno.ops.sequences import PaddedBatch, pad
 
 _BUCKET_RATIO = 1.15  # The longest clip of a bucket over its shortest. Padding is about half of the excess.
 
@@ -27,9 +27,11 @@ class BucketSampler(Sampler[list[int]]):
 
     def __init__(self, seconds: Iterable[float], max_seconds: float, *, shuffle: bool = True) -> None:
         lengths = np.fromiter(seconds, np.float64)
-        if len(odd := np.flatnonzero(~((lengths > 0) & (lengths <= max_seconds)))):
+        unfit = np.flatnonzero(~((lengths > 0) & (lengths <= max_seconds)))
+        if len(unfit):
             raise DataError(
-                f"{len(odd):,} items do not fit a batch of {max_seconds:g} s; item {odd[0]} has {lengths[odd[0]]:g} s. "
+                f"{len(unfit):,} items do not fit a batch of {max_seconds:g} s; "
+                f"item {unfit[0]} has {lengths[unfit[0]]:g} s. "
                 "Raise max_seconds, or leave out or slice those clips."
             )
         self._shuffle = shuffle
@@ -46,11 +48,11 @@ class BucketSampler(Sampler[list[int]]):
         return sum(count for _, count in self._buckets)
 
     def __iter__(self) -> Iterator[list[int]]:
-        def arranged(count: int) -> Tensor:
-            return (torch.randperm if self._shuffle else torch.arange)(count, device="cpu")
+        def draw_order(count: int) -> Tensor:
+            return torch.randperm(count, device="cpu") if self._shuffle else torch.arange(count, device="cpu")
 
-        batches = [part for items, count in self._buckets for part in items[arranged(len(items))].tensor_split(count)]
-        return (batches[number].tolist() for number in arranged(len(batches)).tolist())
+        batches = [part for items, count in self._buckets for part in items[draw_order(len(items))].tensor_split(count)]
+        return (batches[number].tolist() for number in draw_order(len(batches)).tolist())
 
 
 class PadCollate:
@@ -59,7 +61,7 @@ class PadCollate:
     It goes into tuples and mappings. Numbers become a tensor; text and other objects a list.
 
     Args:
-        value: What to pad with, or a value for some keys or places of the items. Zero is loud in a log-mel.
+        value: What to pad with, or a value for some keys or positions of the items. Zero is loud in a log-mel.
         axis: The items' time axis.
     """
 
@@ -69,8 +71,12 @@ class PadCollate:
     def __call__(self, items: Sequence[Any]) -> Any:
         if not items:
             raise DataError("A batch must have at least one item.")
-        if isinstance(self._value, Mapping) and (unknown := self._value.keys() - (places := list(_places(items[0])))):
-            raise DataError(f"PadCollate has a value for {unknown.pop()!r}, which the items lack. They have {places}.")
+        if isinstance(self._value, Mapping):
+            known = list(_nested_keys(items[0]))
+            if unknown := self._value.keys() - known:
+                raise DataError(
+                    f"PadCollate has a value for {unknown.pop()!r}, which the items lack. They have {known}."
+                )
         return self._collate(items, ())
 
     def _collate(self, items: Sequence[Any], keys: tuple[Any, ...]) -> Any:
@@ -79,10 +85,10 @@ class PadCollate:
             return {key: self._collate([item[key] for item in items], (*keys, key)) for key in first}
         if isinstance(first, tuple) or (isinstance(first, list) and any(hasattr(part, "shape") for part in first)):
             names = getattr(first, "_fields", None)
-            columns = enumerate(zip(*items, strict=True))
-            parts = [
-                self._collate(column, (*keys, index, *(names or ())[index : index + 1])) for index, column in columns
-            ]
+            parts = []
+            for index, column in enumerate(zip(*items, strict=True)):
+                own_keys = (index, names[index]) if names else (index,)
+                parts.append(self._collate(column, (*keys, *own_keys)))
             return type(first)(*parts) if names else tuple(parts)
         if isinstance(first, Tensor | np.ndarray) and first.ndim:
             values = self._value if isinstance(self._value, Mapping) else dict.fromkeys([None], self._value)
@@ -90,7 +96,7 @@ class PadCollate:
         is_number = isinstance(first, Tensor | np.number | np.bool_ | np.ndarray | int | float)
         return default_collate(list(items)) if is_number else list(items)
 
-    def _pad(self, items: Sequence[Any], value: float, keys: tuple[Any, ...]) -> Padded:
+    def _pad(self, items: Sequence[Any], value: float, keys: tuple[Any, ...]) -> PaddedBatch:
         try:
             return pad(items, value, axis=self._axis)
         except DataError as error:
@@ -98,9 +104,14 @@ class PadCollate:
             raise DataError(f"Items{key}: {error} PadCollate takes axis=, and a value for each key.") from None
 
 
-def _places(item: Any) -> Iterator[Any]:
+def _nested_keys(item: Any) -> Iterator[Any]:
     """The keys, positions and field names in an item, at any depth."""
-    if isinstance(item, Mapping | tuple | list):
-        yield from item if isinstance(item, Mapping) else [*range(len(item)), *getattr(item, "_fields", ())]
-        for part in item.values() if isinstance(item, Mapping) else item:
-            yield from _places(part)
+    if isinstance(item, Mapping):
+        yield from item
+        for part in item.values():
+            yield from _nested_keys(part)
+    elif isinstance(item, tuple | list):
+        yield from range(len(item))
+        yield from getattr(item, "_fields", ())
+        for part in item:
+            yield from _nested_keys(part)

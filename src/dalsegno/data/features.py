@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +19,20 @@ from dalsegno.errors import DataError
 from dalsegno.files import StrPath
 
 _VERSION = 1
+_HASHED_WHOLE_BYTES = 2**25
+_SAMPLES_PER_TENSOR = 256
 
 
 class FeatureCache:
-    """`cache(wave)` is `compute(wave)`, computed once. Processes may share the folder, and you may delete it.
+    """A cache of features on disk: `cache(wave)` is `compute(wave)`, computed once.
 
-    An entry's key is the samples themselves, the `definition`, and the weights of `compute` if it is a module. So
-    another recording, rate, setting or model is another entry. A damaged entry is computed again.
+    Processes may share the folder, and you may delete it.
+
+    An entry's key is the samples themselves, the `definition`, and the weights of `compute` if it is a module or a
+    module's method. So another recording, rate, setting or model is another entry. A damaged entry is computed again.
+
+    The weights are hashed before every computation, and up to 32 MiB of them before every hit too. A hit on a larger
+    model compares a sample of each tensor, which any optimizer step or `EMA.applied` changes.
 
     Args:
         definition: Plain data or a dataclass with all that decides the result, such as a `Mel`. Put a version in
@@ -32,30 +40,25 @@ class FeatureCache:
     """
 
     def __init__(self, folder: StrPath, compute: Callable[[Tensor], Tensor], definition: Any) -> None:
+        files.refuse_url(folder)
         self._root, self._compute, self._definition = Path(folder), compute, to_plain(definition)
-        self._versions: list[tuple[int, int]] | None = None
+        self._probe: object = None
         self._warned = False
 
-    def _place(self) -> Path:
-        """The folder for this definition. Weights are hashed again whenever one has been changed or replaced."""
-        weights = self._compute.state_dict(keep_vars=True) if isinstance(self._compute, torch.nn.Module) else {}
-        if (versions := [(tensor.data_ptr(), tensor._version) for tensor in weights.values()]) != self._versions:
-            name = getattr(self._compute, "__qualname__", type(self._compute).__qualname__)
-            described = [_VERSION, name, self._definition, {key: _digest(tensor) for key, tensor in weights.items()}]
-            self._folder = self._root / xxhash.xxh3_128_hexdigest(json.dumps(described).encode())
-            self._versions = versions
-        return self._folder
-
     def __call__(self, wave: Tensor) -> Tensor:
-        key = _digest(wave)
-        path = self._place() / key[:2] / f"{key}.safetensors"
-        with suppress(OSError, safetensors.SafetensorError, ValueError):
-            # The tensor's name is its checksum.
-            ((name, stored),) = safetensors.torch.load(path.read_bytes()).items()
-            if name == _digest(stored):
-                return stored.clone()
-        # On a stream of its own, so that a hit and a miss leave the caller's alike.
-        with torch.no_grad(), seeding.apart("feature", key):
+        key, weights = _digest(wave), self._weights()
+        probe = _probe_weights(weights)
+        if probe == self._probe and (stored := _load(self._path_of(key))) is not None:
+            return stored
+        # Whatever the probe says, nothing is stored under a key that was not taken from all of the weights.
+        name = getattr(self._compute, "__qualname__", type(self._compute).__qualname__)
+        description = [_VERSION, name, self._definition, {each: _digest(tensor) for each, tensor in weights.items()}]
+        self._folder = self._root / xxhash.xxh3_128_hexdigest(json.dumps(description).encode())
+        self._probe, path = probe, self._path_of(key)
+        if (stored := _load(path)) is not None:
+            return stored
+        # The generators are forked, so that a hit and a miss leave the caller's random state the same.
+        with torch.no_grad(), seeding.fork_rng("feature", key):
             feature = self._compute(wave.clone())
         if not isinstance(feature, Tensor):
             raise DataError(f"A feature must be one tensor, not a {type(feature).__name__}. Use a cache for each.")
@@ -63,17 +66,49 @@ class FeatureCache:
         self._store(path, feature)
         return feature
 
+    def _weights(self) -> dict[str, Tensor]:
+        owner = getattr(self._compute, "__self__", self._compute)
+        state = owner.state_dict(keep_vars=True) if isinstance(owner, torch.nn.Module) else {}
+        return {name: value for name, value in state.items() if isinstance(value, Tensor)}
+
+    def _path_of(self, key: str) -> Path:
+        return self._folder / key[:2] / f"{key}.safetensors"
+
     def _store(self, path: Path, feature: Tensor) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with files.replacing(path, durable=False, contested=True) as draft:
-                draft.write_bytes(safetensors.torch.save({_digest(feature): feature}))
+            with files.atomic_write(path, durable=False, concurrent=True) as temp:
+                temp.write_bytes(safetensors.torch.save({_digest(feature): feature}))
         except OSError as error:
             if not self._warned:
                 self._warned = True
                 warnings.warn(
                     f"Features cannot be cached in {self._folder}, and are computed each time: {error}", stacklevel=3
                 )
+
+
+def _probe_weights(weights: dict[str, Tensor]) -> object:
+    """A quick sign of whether weights have changed.
+
+    Their values count, because PyTorch's version counters miss fused optimizers and writes through `.data`.
+    """
+    if sum(tensor.nbytes for tensor in weights.values()) <= _HASHED_WHOLE_BYTES:
+        return [_digest(tensor) for tensor in weights.values()]
+    samples = defaultdict(list)  # By device, so that each device is waited for once.
+    for tensor in weights.values():
+        sample = tensor.detach().reshape(-1)[:: tensor.numel() // _SAMPLES_PER_TENSOR | 1]
+        samples[tensor.device].append(sample.clone(memory_format=torch.contiguous_format).view(torch.uint8))
+    versions = [(tensor.data_ptr(), tensor._version) for tensor in weights.values()]
+    return versions, [_digest(torch.cat(parts)) for parts in samples.values()]
+
+
+def _load(path: Path) -> Tensor | None:
+    """A stored feature, if it is there and whole. The tensor's name is its checksum."""
+    with suppress(OSError, safetensors.SafetensorError, ValueError):
+        ((name, stored),) = safetensors.torch.load(path.read_bytes()).items()
+        if name == _digest(stored):
+            return stored.clone()
+    return None
 
 
 def _digest(tensor: Tensor) -> str:

@@ -10,22 +10,22 @@ from torch.utils.data import Dataset
 
 from dalsegno import parallel
 from dalsegno.audio import decoding
-from dalsegno.data.clips import Clip, span
-from dalsegno.errors import whole_number
+from dalsegno.data.clips import Clip, sample_span
+from dalsegno.errors import require_int
 
 
 class Segments(Dataset[Tensor]):
-    """Mono waves of `length` samples at `sample_rate`, each from a random place in its clip.
+    """A data set of mono waves of `length` samples at `sample_rate`, each from a random position in its clip.
 
     A clip has one item for each whole segment that fits in it, and at least one, so an epoch is about as
     long as the audio. A clip shorter than a segment is padded with silence.
     """
 
     def __init__(self, clips: Iterable[Clip], *, sample_rate: int, length: int) -> None:
-        self._rate, self._length = whole_number(sample_rate, "sample_rate"), whole_number(length, "length")
+        self._rate, self._length = require_int(sample_rate, "sample_rate"), require_int(length, "length")
         self._clips = list(clips)
         self._spans = np.array(
-            list(parallel.mapped(lambda clip: span(clip, self._rate), self._clips)), np.int64
+            list(parallel.thread_map(lambda clip: sample_span(clip, self._rate), self._clips)), np.int64
         ).reshape(-1, 2)
         self._ends = np.concatenate([[0], np.maximum(self._spans[:, 1] // self._length, 1).cumsum()])
 
@@ -34,13 +34,13 @@ class Segments(Dataset[Tensor]):
 
     def clip(self, index: int) -> Clip:
         """The clip that an item is cut from."""
-        return self._clips[self._number(index)]
+        return self._clips[self._clip_index(index)]
 
     def __getitem__(self, index: int) -> Tensor:
-        first, count = self._spans[number := self._number(index)].tolist()
+        first, count = self._spans[clip_index := self._clip_index(index)].tolist()
         first += int(torch.randint(max(count - self._length, 0) + 1, (), device="cpu"))
-        samples = decoding.read_span(Path(self._clips[number].path), first, min(count, self._length), self._rate)
+        samples = decoding.read_span(Path(self._clips[clip_index].path), first, min(count, self._length), self._rate)
         return torch.from_numpy(np.pad(samples, (0, self._length - len(samples))))
 
-    def _number(self, index: int) -> int:
+    def _clip_index(self, index: int) -> int:
         return int(np.searchsorted(self._ends, range(len(self))[index], side="right")) - 1

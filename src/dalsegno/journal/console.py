@@ -1,6 +1,7 @@
 """What a person sees: messages on standard error and in `log.txt`, and progress."""
 
 import copy
+import itertools
 import logging
 import sys
 import time
@@ -15,52 +16,60 @@ from rich import progress
 from rich.console import Console as Terminal
 from rich.table import Column
 
-from dalsegno import durations
+from dalsegno import units
+from dalsegno.folder_handle import FolderHandle
+from dalsegno.terminal import echo, escape_control_characters
 
 NAMES = ("log.txt", "log.1.txt", "log.2.txt")
 _MAX_BYTES = 5 * 2**20
 _LOGGER = logging.getLogger("dalsegno")
+_STALE_STEPS = 20
 _LINE_SECONDS = 30.0
 
 
-class Console:
-    """A bar on a terminal, and a line every half minute elsewhere. A closed pipe or a full disk is no error."""
+class RunConsole:
+    """A run's messages and progress display: a bar on a terminal, and a line every half minute elsewhere.
 
-    def __init__(self, folder: Path | None) -> None:
-        """Without a folder, nothing is filed."""
-        self._path = folder / NAMES[0] if folder else None
+    A closed pipe or a full disk is no error.
+    """
+
+    def __init__(self, folder: FolderHandle | None) -> None:
+        """Without a folder, no `log.txt` is written."""
+        self._folder = folder
         self._bar: progress.Progress | None = None
-        self._marks: deque[tuple[float, int]] = deque(maxlen=120)
+        self._step_times: deque[tuple[float, int]] = deque(maxlen=120)
         self._total: int | None = None
-        self._next_mark = self._next_line = 0.0
+        self._next_update = self._next_line = 0.0
 
     def info(self, text: str) -> None:
-        """Show and file a message."""
+        """Print a message, and add it to `log.txt`."""
+        text = self._readable(text)
         self.file(text)
         if _LOGGER.level <= logging.INFO:
             with suppress(OSError, ValueError):
-                print(text, file=sys.stderr, flush=True)
+                echo(text, file=sys.stderr, flush=True)
             _pass_to_handlers(text)
 
     def warn(self, text: str) -> None:
-        """File a message, and raise it as a Python warning."""
+        """Add a message to `log.txt`, and raise it as a Python warning."""
+        text = self._readable(text)
         self.file(f"Warning: {text}")
-        warnings.warn_explicit(text, UserWarning, "dalsegno", 0)
+        warnings.warn_explicit(escape_control_characters(text), UserWarning, "dalsegno", 0)
 
     def file(self, text: str) -> None:
         """Add a message to `log.txt` alone."""
-        if self._path is not None:
+        if self._folder is not None:
             with suppress(OSError):
-                with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                    file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+                self._folder.check()
+                with (self._folder.path / NAMES[0]).open("a", encoding="utf-8", errors="backslashreplace") as file:
+                    file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {escape_control_characters(text)}\n")
                     full = file.tell() > _MAX_BYTES
-                for newer, older in zip(NAMES[-2::-1], NAMES[:0:-1], strict=True) if full else ():
-                    with suppress(FileNotFoundError):
-                        self._path.with_name(newer).replace(self._path.with_name(older))
+                if full:
+                    _rotate_logs(self._folder.path)
 
     @contextmanager
-    def filing_log_records(self) -> Iterator[None]:
-        """File what the script logs through `logging`, from INFO up, as far as its loggers' levels let it through.
+    def capture_log_records(self) -> Iterator[None]:
+        """Copy to `log.txt` what the script logs through `logging`, from INFO up, if its loggers' levels allow.
 
         This is no handler on the root logger, because one there would turn `logging.basicConfig` into a no-op.
         """
@@ -82,9 +91,9 @@ class Console:
                 logging.setLogRecordFactory(previous)
 
     def begin(self, step: int, total: int | None) -> None:
-        """The loop starts after `step`, and will end at `total` if that is known."""
+        """Start the progress display. The loop starts after `step`, and will end at `total` if that is known."""
         self._total, self._next_line = total, time.monotonic() + _LINE_SECONDS / 3
-        self._marks.append((time.monotonic(), step))
+        self._step_times.append((time.monotonic(), step))
         terminal = Terminal(stderr=True)
         if terminal.is_terminal and not terminal.is_dumb_terminal:
             line = progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
@@ -101,18 +110,23 @@ class Console:
             self._bar.add_task("", total=total, completed=step)
             self._bar.start()
 
-    def advance(self, step: int, latest: Mapping[str, float]) -> None:
-        """A step is done."""
-        if (now := time.monotonic()) < self._next_mark:
+    def advance(self, step: int, latest: Mapping[str, tuple[int, float]]) -> None:
+        """Update the progress display after a step."""
+        if (now := time.monotonic()) < self._next_update:
             return
-        self._next_mark = now + 0.25
-        self._marks.append((now, step))
+        self._next_update = now + 0.25
+        self._step_times.append((now, step))
         if self._bar is not None:
             with suppress(OSError):
-                self._bar.update(self._bar.task_ids[0], completed=step, description=self._line(latest), refresh=True)
+                self._bar.update(
+                    self._bar.task_ids[0], completed=step, description=self._progress_line(latest), refresh=True
+                )
         if now >= self._next_line:
             self._next_line = now + _LINE_SECONDS
-            (self.info if self._bar is None else self.file)(self._line(latest))
+            if self._bar is None:
+                self.info(self._progress_line(latest))
+            else:
+                self.file(self._progress_line(latest))
 
     def end(self) -> None:
         """Take the bar away."""
@@ -121,17 +135,29 @@ class Console:
             with suppress(OSError):
                 bar.stop()
 
-    def _line(self, latest: Mapping[str, float]) -> str:
-        (then, earlier), (now, step) = self._marks[0], self._marks[-1]
-        pace = max(now - then, 1e-9) / max(step - earlier, 1)
+    def _readable(self, text: str) -> str:
+        return self._folder.readable(text) if self._folder else text
+
+    def _progress_line(self, latest: Mapping[str, tuple[int, float]]) -> str:
+        (then, earlier), (now, step) = self._step_times[0], self._step_times[-1]
+        step_seconds = max(now - then, 1e-9) / max(step - earlier, 1)
         parts = [f"step {step:,}" + (f"/{self._total:,}" if self._total else "")]
-        parts.append(f"{pace:.1f} s/step" if pace > 1 else f"{1 / pace:.1f} steps/s")
+        parts.append(f"{step_seconds:.1f} s/step" if step_seconds > 1 else f"{1 / step_seconds:.1f} steps/s")
         if self._total:
-            parts.append(f"ETA {durations.clock(max(self._total - step, 0) * pace)}")
+            parts.append(f"ETA {units.format_clock(max(self._total - step, 0) * step_seconds)}")
         values = dict(latest)
         held_out = [name for name in values if name.startswith("val/")][:2]
-        names = [name for name in values if not name.startswith("val/")][:2] + held_out
-        return "  ".join(parts + [f"{name} {values[name]:.4g}" for name in names])
+        training = [name for name in values if not name.startswith("val/")]
+        # A loss that ended with its phase of training gives way to those that are still logged.
+        newest = max((values[name][0] for name in training), default=0)
+        names = sorted(training, key=lambda name: values[name][0] < newest - _STALE_STEPS)[:2] + held_out
+        return escape_control_characters("  ".join(parts + [f"{name} {values[name][1]:.4g}" for name in names]))
+
+
+def _rotate_logs(folder: Path) -> None:
+    for older, newer in itertools.pairwise(reversed(NAMES)):
+        with suppress(FileNotFoundError):
+            (folder / newer).replace(folder / older)
 
 
 def _pass_to_handlers(text: str) -> None:
@@ -144,7 +170,7 @@ def _pass_to_handlers(text: str) -> None:
             handler.handle(record)
 
 
-def as_text(message: Any) -> str:
+def format_message(message: Any) -> str:
     """A mapping as `key: value` lines; anything else as `str` gives it."""
     if not isinstance(message, Mapping):
         return str(message)

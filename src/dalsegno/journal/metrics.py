@@ -4,15 +4,16 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dalsegno.errors import CheckpointError, listing
+from dalsegno.errors import CheckpointError, format_list
 from dalsegno.files import StrPath
 
 NAME = "metrics.jsonl"
 RESERVED = ("step", "time")
+PRIMARY_ONLY = "perf/primary_only"  # Marks a row that a failing job could not average over its ranks.
 
 Row = dict[str, Any]
 
@@ -20,38 +21,70 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 def history(folder: StrPath) -> dict[str, dict[int, float]]:
-    """Every number that a run has logged, as `{name: {step: value}}`. The run may be going on."""
+    """Every number that a run has logged, as `{name: {step: value}}`. The run may still be training.
+
+    It warns of lines that are damaged, and of steps that are missing between others.
+    """
     folder = Path(folder)
     if not (folder / NAME).is_file():
         raise CheckpointError(f"{folder} has no {NAME}. Name the folder of a run.")
     series: dict[str, dict[int, float]] = {}
-    for row in rows(folder):
-        for name, value in numbers(row).items():
+    holes, previous = [], math.inf
+    for row in read_rows(folder):
+        if row["step"] > previous + 1:
+            holes.append((int(previous) + 1, row["step"] - 1))
+        previous = row["step"]
+        for name, value in numbers_in(row).items():
             series.setdefault(name, {})[row["step"]] = value
+    if holes:
+        warnings.warn(f"{folder / NAME} lacks {format_holes(holes)}.", stacklevel=2)
     return series
 
 
-def rows(folder: Path) -> Iterator[Row]:
+def format_holes(holes: Iterable[Sequence[int]]) -> str:
+    """The first and last steps of stretches without rows, as in `the rows of steps 3; 7 to 9`."""
+    spans = (f"{first:,}" if first == last else f"{first:,} to {last:,}" for first, last in holes)
+    return f"the rows of steps {format_list(spans, separator='; ')}"
+
+
+def read_rows(folder: Path) -> Iterator[Row]:
     """The rows, less a last one that is still being written."""
     broken = []
     with (folder / NAME).open("rb") as file:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
                 break
-            if row := parse(line):
+            if row := parse_row(line):
                 yield row
             elif line.strip():
                 broken.append(number)
     if broken:
-        warnings.warn(f"{folder / NAME}: line {listing(broken)} is damaged and was left out.", stacklevel=3)
+        warnings.warn(f"{folder / NAME}: line {format_list(broken)} is damaged and was left out.", stacklevel=3)
+
+
+def read_lines_after(folder: Path, step: int) -> Iterator[bytes]:
+    """The whole lines after the row of `step`, found without reading those before it."""
+    if (folder / NAME).exists():
+        start = _find_last_row(folder / NAME, step)[2] if step >= 0 else 0
+        with (folder / NAME).open("rb") as file:
+            file.seek(start)
+            yield from (line for line in file if line.endswith(b"\n"))
+
+
+def read_rows_after(folder: Path, step: int) -> Iterator[Row]:
+    """The rows in those lines."""
+    return filter(None, map(parse_row, read_lines_after(folder, step)))
 
 
 def last_row(folder: Path) -> Row | None:
     """The newest whole row, without reading the others."""
-    return _last_row(folder / NAME, math.inf)[0] if (folder / NAME).exists() else None
+    if not (folder / NAME).exists():
+        return None
+    row, _, _ = _find_last_row(folder / NAME, math.inf)
+    return row
 
 
-def numbers(row: Mapping[str, Any]) -> dict[str, float]:
+def numbers_in(row: Mapping[str, Any]) -> dict[str, float]:
     """The numbers in a row, the non-finite ones as floats again."""
     return {
         name: float(value) if isinstance(value, str) else value
@@ -60,24 +93,24 @@ def numbers(row: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def stored(number: float) -> float | str:
+def to_json_number(number: float) -> float | str:
     """A number as strict JSON can hold it."""
     return number if isinstance(number, int) or math.isfinite(number) else repr(number)
 
 
-def line_of(row: Row) -> bytes:
+def encode_row(row: Row) -> bytes:
     """A row as it stands in the file."""
     return _encode(row).encode(errors="backslashreplace") + b"\n"
 
 
-class Writer:
-    """Appends rows. The last one stays open: more values for its step join it."""
+class MetricsWriter:
+    """The writer of `metrics.jsonl`. It appends rows, and merges more values for the last step into the last row."""
 
     def __init__(self, folder: Path, step: int) -> None:
         """Drop everything after the row of `step`."""
         path = folder / NAME
         path.touch()
-        self.last, self._last_start, self._end = _last_row(path, step)
+        self.last, self._last_start, self._end = _find_last_row(path, step)
         self._file = path.open("r+b", buffering=0)
         self._file.truncate(self._end)
         self._lines: list[bytes] = []
@@ -85,20 +118,20 @@ class Writer:
     def add(self, row: Row) -> Row:
         """Queue a row, and return those of its entries that the file did not hold yet."""
         if self.last is None or self.last["step"] != row["step"]:
-            self.last = fresh = row
+            self.last = new_entries = row
         else:
-            fresh = {
+            new_entries = {
                 name: value for name, value in row.items() if name not in RESERVED and self.last.get(name) != value
             }
-            if not fresh:
-                return fresh
-            self.last = self.last | fresh
+            if not new_entries:
+                return new_entries
+            self.last = self.last | new_entries
             if self._lines:
                 self._lines.pop()
             else:
                 self._end = self._last_start
-        self._lines.append(line_of(self.last))
-        return fresh
+        self._lines.append(encode_row(self.last))
+        return new_entries
 
     def flush(self, *, durable: bool = False) -> None:
         """Write what is queued."""
@@ -115,11 +148,11 @@ class Writer:
             os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        """Let go of the file."""
+        """Close the file."""
         self._file.close()
 
 
-def parse(line: bytes) -> Row | None:
+def parse_row(line: bytes) -> Row | None:
     """A line's row, if it is one."""
     try:
         row = json.loads(line)
@@ -128,16 +161,16 @@ def parse(line: bytes) -> Row | None:
     return row if isinstance(row, dict) and isinstance(row.get("step"), int) else None
 
 
-def _last_row(path: Path, step: float) -> tuple[Row | None, int, int]:
+def _find_last_row(path: Path, step: float) -> tuple[Row | None, int, int]:
     """The last whole row up to `step`, with the offsets of its start and end."""
     with path.open("rb") as file:
-        end, reach = file.seek(0, os.SEEK_END), 4096
+        end, block_size = file.seek(0, os.SEEK_END), 4096
         while end:
             # Read backwards in growing blocks: the file may be huge, and the row is near its end.
-            start, reach = file.seek(max(0, end - reach)), reach * 2
+            start, block_size = file.seek(max(0, end - block_size)), block_size * 2
             lines = file.read(end - start).splitlines(keepends=True)
             for line in reversed(lines[1:] if start else lines):
                 end -= len(line)
-                if line.endswith(b"\n") and (row := parse(line)) and row["step"] <= step:
+                if line.endswith(b"\n") and (row := parse_row(line)) and row["step"] <= step:
                     return row, end, end + len(line)
     return None, 0, 0

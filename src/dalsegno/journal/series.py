@@ -1,127 +1,153 @@
-"""A run's record boiled down, in one pass and bounded memory, for charts and verdicts. No torch."""
+"""A metric's values in bounded memory, for charts and verdicts. No torch."""
 
 import dataclasses
-import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pydantic_core
 from numpy.typing import NDArray
 
-from dalsegno.journal import metrics, shelf
-
-BUCKETS = 2000
-_SAMPLES_A_NAME = 200
+MAX_BUCKETS = 4096
+_MAX_SPANS = 100
+_MAX_TEXTS, _MAX_MEDIA = 400, 4000
 
 Floats = NDArray[np.float64]
+Samples = dict[str, dict[int, dict[str, Any]]]
+
+
+class Buckets(NamedTuple):
+    """Runs of successive finite values, an entry for each run. The extremes keep every spike, with its own step."""
+
+    first_step: Floats
+    last_step: Floats
+    size: Floats
+    mean: Floats
+    low: Floats
+    low_step: Floats
+    high: Floats
+    high_step: Floats
+
+    @classmethod
+    def of(cls, steps: Floats, values: Floats, size: int) -> Self:
+        """Buckets of `size` values each. That must divide their number."""
+        steps, values = steps.reshape(-1, size), values.reshape(-1, size)
+        rows, low, high = np.arange(len(values)), values.argmin(1), values.argmax(1)
+        extremes = values[rows, low], steps[rows, low], values[rows, high], steps[rows, high]
+        return cls(steps[:, 0], steps[:, -1], np.full(len(rows), float(size)), (values / size).sum(1), *extremes)
+
+    @classmethod
+    def join(cls, parts: Iterable["Buckets"]) -> Self:
+        """The buckets of all parts, in their order."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def select(self, part: slice) -> Self:
+        """Some of these buckets."""
+        return type(self)(*(column[part] for column in self))
+
+    def merge(self, size: float) -> Self:
+        """Fewer buckets, of about `size` values each."""
+        if not len(self.size):
+            return self
+        starts = np.flatnonzero(np.diff((np.cumsum(self.size) - self.size) // size, prepend=-1))
+        lengths = np.diff(starts, append=len(self.size))
+        sizes = np.add.reduceat(self.size, starts)
+        mean = np.add.reduceat(self.mean * (self.size / np.repeat(sizes, lengths)), starts)
+        low, high = np.minimum.reduceat(self.low, starts), np.maximum.reduceat(self.high, starts)
+        low_step = np.minimum.reduceat(np.where(self.low == np.repeat(low, lengths), self.low_step, np.inf), starts)
+        high_step = np.minimum.reduceat(np.where(self.high == np.repeat(high, lengths), self.high_step, np.inf), starts)
+        steps = self.first_step[starts], self.last_step[starts + lengths - 1]
+        return type(self)(*steps, sizes, mean.clip(low, high), low, low_step, high, high_step)
+
+    def at_most(self, count: int) -> Self:
+        """These buckets, merged if there are more than `count`."""
+        return self if len(self.size) <= count else self.merge(math.ceil(len(self.size) / count) * self.size[0])
+
+
+class NonFiniteSpan(NamedTuple):
+    """Successive values that are NaN or infinite."""
+
+    first_step: int
+    last_step: int
 
 
 @dataclasses.dataclass(frozen=True)
-class Series:
-    """A name's finite values in up to `BUCKETS` stretches of steps. `low` and `high` keep every spike."""
+class MetricSeries:
+    """One metric. Up to `MAX_BUCKETS` values, each is a bucket of its own.
 
-    steps: Floats
-    mean: Floats
-    low: Floats
-    high: Floats
-    last: float
-    non_finite: int
+    Attributes:
+        last: The newest value, finite or not.
+        non_finite: How many values are not finite.
+        non_finite_spans: Where those are; of very many places, the first ones and the last.
+    """
+
+    buckets: Buckets = Buckets(*np.zeros((len(Buckets._fields), 0)))  # noqa: RUF009
+    bucket_size: int = 1
+    last: float = 0.0
+    last_step: int = 0
+    non_finite: int = 0
+    non_finite_spans: tuple[NonFiniteSpan, ...] = ()
+
+    def extend(self, steps: Floats, values: Floats) -> "MetricSeries":
+        """This series with later values. The cost does not depend on how many it has."""
+        if not len(steps):
+            return self
+        finite = np.isfinite(values)
+        last, last_step, non_finite, spans = float(values[-1]), int(steps[-1]), self.non_finite, self.non_finite_spans
+        if not finite.all():
+            non_finite, spans = non_finite + int(np.count_nonzero(~finite)), self._extend_spans(steps, finite)
+            steps, values = steps[finite], values[finite]
+        count, size = int(self.buckets.size.sum()), self.bucket_size
+        while count + len(values) > size * MAX_BUCKETS:
+            size *= 2
+        # The values that fill the last bucket, those that make whole buckets, and the rest.
+        start = min(-count % size, len(values))
+        end = start + (len(values) - start) // size * size
+        parts = (
+            Buckets.of(steps[part], values[part], each)
+            for part, each in ((slice(start), 1), (slice(start, end), size), (slice(end, None), 1))
+        )
+        settled = count // size if size == self.bucket_size else 0  # These are full, and need no merging.
+        newer = Buckets.join([self.buckets.select(slice(settled, None)), *parts]).merge(size)
+        buckets = Buckets.join([self.buckets.select(slice(settled)), newer])
+        return MetricSeries(buckets, size, last, last_step, non_finite, spans)
+
+    def _extend_spans(self, steps: Floats, finite: NDArray[np.bool_]) -> tuple[NonFiniteSpan, ...]:
+        edges = np.flatnonzero(np.diff(finite, prepend=True, append=True))
+        firsts, lasts = (steps[indices].astype(np.int64).tolist() for indices in (edges[::2], edges[1::2] - 1))
+        old, new = list(self.non_finite_spans), list(map(NonFiniteSpan, firsts, lasts))
+        if not finite[0] and not math.isfinite(self.last):
+            new[0] = NonFiniteSpan(old.pop().first_step, new[0].last_step)
+        *earlier, newest = old + new
+        return (*earlier[: _MAX_SPANS - 1], newest)
 
 
 @dataclasses.dataclass
-class Record:
-    """`samples` has the entries of text and media by name and step; of very many, an even choice."""
+class RunHistory:
+    """All that a run has logged.
 
-    series: dict[str, Series]
-    samples: dict[str, dict[int, dict[str, Any]]]
-    last_step: int
-    damaged_lines: int
+    Attributes:
+        samples: The entries of text and media, by name and step.
+        holes: The first and last step of each stretch that is missing between rows.
+        restarts: The steps after which the log itself shows that training was resumed.
+        notes: What could not be read.
+    """
 
-
-class _Buckets:
-    def __init__(self, width: int) -> None:
-        self._width, self._parts = width, list[Floats]()
-        self._non_finite = 0
-
-    def add(self, steps: Floats, values: Floats) -> None:
-        finite = np.isfinite(values)
-        self._non_finite += int(np.count_nonzero(~finite))
-        steps, values = steps[finite], values[finite]
-        if len(steps):
-            self._parts.append(
-                self._merged(np.stack([steps, np.ones_like(steps), steps, values, values, values, values]))
-            )
-        if len(self._parts) > 8:
-            self._parts = [self._merged(np.concatenate(self._parts, 1))]
-
-    def series(self) -> Series:
-        table = self._merged(np.concatenate(self._parts, 1)) if self._parts else np.zeros((7, 0))
-        _, count, steps, total, low, high, last = table
-        return Series(
-            steps / count, total / count, low, high, float(last[-1]) if len(last) else math.nan, self._non_finite
-        )
-
-    def _merged(self, table: Floats) -> Floats:
-        """Rows: the last step, the count, the sums of steps and values, the lowest, highest and last value."""
-        table = table[:, np.argsort(table[0], kind="stable")]
-        starts = np.flatnonzero(np.diff(table[0] // self._width, prepend=-np.inf))
-        ends = np.append(starts[1:], table.shape[1]) - 1
-        with np.errstate(over="ignore"):
-            sums = np.add.reduceat(table[1:4], starts, 1)
-        extremes = np.minimum.reduceat(table[4], starts), np.maximum.reduceat(table[5], starts)
-        return np.stack([table[0, ends], *sums, *extremes, table[6, ends]])
+    series: dict[str, MetricSeries] = dataclasses.field(default_factory=dict)
+    samples: Samples = dataclasses.field(default_factory=dict)
+    first_step: int | None = None
+    last_step: int = 0
+    holes: list[tuple[int, int]] = dataclasses.field(default_factory=list)
+    restarts: list[int] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
 
 
-def read(folder: Path) -> Record:
-    """The run may be going on."""
-    last_step = (metrics.last_row(folder) or {"step": 0})["step"]
-    record = Record({}, defaultdict(dict), last_step, 0)
-    buckets: dict[str, _Buckets] = defaultdict(lambda: _Buckets(last_step // BUCKETS + 1))
-    for rows in _chunks(folder, record):
-        # Most rows have the same names, and their numbers go into an array at once.
-        alike = defaultdict(list)
-        for row in rows:
-            alike[tuple(row)].append(row)
-        for names, group in alike.items():
-            columns = dict(zip(names, zip(*map(dict.values, group), strict=True), strict=True))
-            steps = np.array(columns["step"], np.float64)
-            for name in (name for name in names if name not in metrics.RESERVED):
-                try:
-                    values = np.array(columns[name], np.float64)
-                    buckets[name].add(steps, values.reshape(len(steps)))
-                except (TypeError, ValueError, OverflowError):
-                    _add_singly(folder, name, group, buckets, record)
-    record.series = {name: each.series() for name, each in buckets.items()}
-    record.samples = {name: dict(sorted(entries.items())) for name, entries in record.samples.items() if entries}
-    return record
-
-
-def _add_singly(folder: Path, name: str, rows: list[metrics.Row], buckets: dict[str, _Buckets], record: Record) -> None:
-    for row in rows:
-        if isinstance(entry := row[name], dict):
-            if entry.get("type") == "text" or shelf.file_of(folder, entry):
-                record.samples[name][row["step"]] = entry
-        elif isinstance(entry, float) or (isinstance(entry, int) and abs(entry) < 1e300):
-            buckets[name].add(np.array([row["step"]], np.float64), np.array([entry], np.float64))
-    if len(entries := record.samples[name]) > 2 * _SAMPLES_A_NAME:
-        stretch = max(record.last_step // _SAMPLES_A_NAME, 1)
-        firsts = {step // stretch: step for step in sorted(entries, reverse=True)}
-        record.samples[name] = {step: entries[step] for step in {*firsts.values(), max(entries)}}
-
-
-def _chunks(folder: Path, record: Record) -> Iterator[list[metrics.Row]]:
-    if not (folder / metrics.NAME).is_file():
-        return
-    with (folder / metrics.NAME).open("rb") as file:
-        while lines := [line for line in itertools.islice(file, 20_000) if line.endswith(b"\n")]:
-            try:  # Several times faster than the standard library, and than a line at a time.
-                rows = pydantic_core.from_json(b"[" + b",".join(lines) + b"]")
-            except ValueError:
-                rows = [metrics.parse(line) for line in lines if line.strip()]
-            whole = [row for row in rows if type(row) is dict and type(row.get("step")) is int]
-            record.damaged_lines += len(rows) - len(whole)
-            yield whole
+def add_sample(samples: Samples, name: str, step: int, entry: dict[str, Any]) -> None:
+    """Add the newest entry of a name. Of very many, an evenly spaced half stays."""
+    entries = samples.setdefault(name, {})
+    entries[step] = entry
+    limit = _MAX_TEXTS if entry.get("type") == "text" else _MAX_MEDIA
+    if len(entries) > limit:
+        stretch = 2 ** ((max(entries) - min(entries)) // (limit // 2)).bit_length()
+        firsts = {each // stretch: each for each in sorted(entries, reverse=True)}
+        samples[name] = {each: entries[each] for each in sorted({*firsts.values(), step})}

@@ -1,23 +1,28 @@
 """What a run's numbers say, in plain words and with the evidence. Verdicts only advise."""
 
-import re
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from dalsegno.journal.series import Floats, Series
+from dalsegno.journal import main_metric, trend
+from dalsegno.journal.main_metric import MainMetric
+from dalsegno.journal.series import MetricSeries
 
-_LEAST_POINTS = 5
-_GAIN = 0.01
-_RISE = 0.05
-_WAITING = 0.25
-_FOCUS, _MONOTONICITY = 0.4, 0.7
-_CODEBOOK_USE = 0.3
+_MAX_DATA_WAIT = 0.25
+_MIN_FOCUS, _MIN_MONOTONICITY = 0.4, 0.7
+_MIN_CODEBOOK_USE = 0.3
+_TOO_EARLY = {
+    "short": "Too early to say: there are only a few values.",
+    "noisy": "Too early to say: no trend stands out of the noise.",
+    "jumped": "Too early to say: the newest value is much worse, which may or may not last.",
+}
+_AFTER_DIVERGING = "Go back to a checkpoint from before that, and try a lower learning rate."
 
 
-class Verdict(NamedTuple):
-    """`kind` is for programs, and `text` for people."""
+class TrainingVerdict(NamedTuple):
+    """A diagnosis of how training is going, with its evidence. `kind` is for programs, and `text` for people."""
 
     kind: str
     tone: Literal["good", "neutral", "warning"]
@@ -25,104 +30,123 @@ class Verdict(NamedTuple):
     evidence: str
 
 
-def judge(series: Mapping[str, Series], best: Mapping[str, Any] | None) -> list[Verdict]:
-    """`best` is the run's rule for its best checkpoint, which names the value that matters most."""
-    known = {name: each for name, each in series.items() if len(each.steps)}
-    return [*_trend(known, best), *_waiting(known), *_skipped(known), *_attention(known), *_codebooks(known)]
-
-
-def _trend(series: Mapping[str, Series], best: Mapping[str, Any] | None) -> Iterator[Verdict]:
-    candidates = [
-        *([best["name"]] if best else ()),
-        *(name for name in series if re.match(r"val/.*(loss|error|mel)", name.lower())),
-        *(name for name in series if name.lower() in ("loss", "train/loss", "loss/total")),
-        *(name for name in series if "loss" in name.lower()),
+def diagnose(series: Mapping[str, MetricSeries], best: Mapping[str, Any] | None) -> list[TrainingVerdict]:
+    """Diagnose a run. `best` is its rule for the best checkpoint, which names the value that matters most."""
+    known = {name: each for name, each in series.items() if len(each.buckets.size)}
+    return [
+        *_check_progress(series, best),
+        *_check_data_wait(known),
+        *_check_skipped_updates(known),
+        *_check_attention(known),
+        *_check_codebooks(known),
     ]
-    sign, since = 1, 0
-    for name in (name for name in candidates if name in series):
-        if best and name == best["name"]:
-            sign, since = (1 if best["mode"] == "lowest" else -1), best.get("since", 0)
-        steps, values = (array[series[name].steps >= since] for array in (series[name].steps, series[name].mean))
-        if len(steps) >= _LEAST_POINTS:
-            yield _trend_of(name, steps, sign * values, sign)
-            return
-        sign, since = 1, 0
 
 
-def _trend_of(name: str, steps: Floats, values: Floats, sign: int) -> Verdict:
-    """`values` are turned so that lower is better. Stretches are compared by their medians, against the noise."""
+def _check_progress(series: Mapping[str, MetricSeries], best: Mapping[str, Any] | None) -> Iterator[TrainingVerdict]:
+    if (metric := main_metric.choose(series, best)) is None:
+        return
+    in_training = {name: each for name, each in series.items() if not main_metric.is_held_out(name)}
+    losses = [metric.name, *filter(main_metric.is_loss, in_training)]
+    broken = {name: series[name] for name in losses if name in series and not math.isfinite(series[name].last)}
+    if broken:
+        name, worst = min(broken.items(), key=lambda pair: pair[1].non_finite_spans[-1].first_step)
+        first, last = worst.non_finite_spans[-1]
+        steps = f"at step {first:,}" if first == last else f"from step {first:,} to its newest value, at step {last:,}"
+        text = f"Diverged at step {first:,}. {_AFTER_DIVERGING}"
+        yield TrainingVerdict("diverged", "warning", text, f"{name} is {worst.last} {steps}.")
+        return
+    # A held-out value may be long out of date.
+    training = main_metric.choose(in_training, None)
+    if training and training != metric and (verdict := _judge_trend(series, training)).kind == "diverged":
+        yield verdict
+    else:
+        yield _judge_trend(series, metric)
 
-    def told(start: int, stop: int) -> str:
-        first, last = round(steps[start]), round(steps[stop - 1])
+
+def _judge_trend(series: Mapping[str, MetricSeries], metric: MainMetric) -> TrainingVerdict:
+    buckets = series.get(metric.name, MetricSeries()).buckets
+    recent = buckets.first_step >= metric.since
+    if not recent.any():
+        since = f" since step {metric.since:,}" if metric.since else ""
+        return TrainingVerdict("too-early", "neutral", "Too early to say.", f"{metric.name} has no value{since} yet.")
+
+    def describe(window: trend.Window) -> str:
+        first, last, level = window
         place = f"at step {first:,}" if first == last else f"over steps {first:,}–{last:,}"
-        return f"{sign * np.median(values[start:stop]):.4g} {place}"
+        return f"{metric.sign * level:.4g} {place}"
 
-    count = len(values)
-    # Second differences are free of any steady trend, and leave the scatter.
-    noise = 1.5 * float(np.median(np.abs(np.diff(values[count // 3 :], 2)))) / 6**0.5
-    size = max(count // 10, 2)
-    windows = np.median(np.lib.stride_tricks.sliding_window_view(values, size), 1)
-    lowest, rise = int(windows.argmin()), float(windows[-1] - windows.min())
-    if name.startswith("val/") and rise > max(_RISE * abs(windows.min()), 6 * noise / size**0.5):
-        turn = "loss is rising" if sign > 0 else "score is falling"
-        text = f"The held-out {turn}. Use the best checkpoint, and stop or add data."
-        return Verdict(
-            "held-out-rising",
-            "warning",
-            text,
-            f"{name} was {told(lowest, lowest + size)}, and is {told(count - size, count)}.",
-        )
-    size = max(count // 4, 2)
-    before, after = (float(np.median(values[start : start + size])) for start in (count - 2 * size, count - size))
-    evidence = f"{name} was {told(count - 2 * size, count - size)}, and is {told(count - size, count)}."
-    margin = max(_GAIN * abs(before), 4 * noise / size**0.5)
-    if before - after > margin:
-        return Verdict("improving", "good", "Still improving.", evidence)
-    if after - before > max(margin, _RISE * abs(before)):
-        return Verdict("flat", "neutral", "Not improving: it has lately got worse.", evidence)
-    return Verdict("flat", "neutral", "Flat. By this measure, more steps will gain little.", evidence)
+    found = trend.find_trend(buckets.first_step[recent], buckets.last_step[recent], metric.sign * buckets.mean[recent])
+    earlier = "" if found.before == found.after else f"was {describe(found.before)}, and "
+    evidence, is_held_out = f"{metric.name} {earlier}is {describe(found.after)}.", main_metric.is_held_out(metric.name)
+    if found.shape == "falling":
+        return TrainingVerdict("improving", "good", "Still improving.", evidence)
+    if found.shape == "exploded":
+        text = f"Diverged after step {found.before.last_step:,}. {_AFTER_DIVERGING}"
+        return TrainingVerdict("diverged", "warning", text, evidence)
+    if found.shape == "rising" and is_held_out:
+        turn = "loss is rising" if metric.sign > 0 else "score is falling"
+        text = f"The held-out {turn}. Use the best checkpoint. If this goes on, stop or add data."
+        return TrainingVerdict("held-out-rising", "warning", text, evidence)
+    if found.shape == "rising":
+        text = "The training value has got worse. That can be normal for a GAN; otherwise try a lower learning rate."
+        return TrainingVerdict("training-rising", "warning", text, evidence)
+    if found.shape == "flat" and is_held_out:
+        return TrainingVerdict("flat", "neutral", "Flat. By this measure, more steps will gain little.", evidence)
+    if found.shape == "flat":
+        text = "The training value is flat, which alone is no reason to stop. Go by the samples, or log a held-out one."
+        return TrainingVerdict("flat", "neutral", text, evidence)
+    return TrainingVerdict("too-early", "neutral", _TOO_EARLY[found.shape], evidence)
 
 
-def _recent(series: Series) -> float:
-    return float(np.median(series.mean[-max(len(series.mean) // 10, min(len(series.mean), 3)) :]))
+def _recent_median(series: MetricSeries) -> float:
+    values = series.buckets.mean
+    return float(np.median(values[-max(len(values) // 10, min(len(values), 3)) :]))
 
 
-def _waiting(series: Mapping[str, Series]) -> Iterator[Verdict]:
-    if (wait := series.get("perf/data_wait")) and len(wait.steps) >= 2 and (share := _recent(wait)) > _WAITING:
+def _check_data_wait(series: Mapping[str, MetricSeries]) -> Iterator[TrainingVerdict]:
+    if (
+        (wait := series.get("perf/data_wait"))
+        and len(wait.buckets.size) >= 2
+        and (share := _recent_median(wait)) > _MAX_DATA_WAIT
+    ):
         text = "Waiting on data. Raise the number of workers, or prepare or cache the data."
-        yield Verdict(
+        yield TrainingVerdict(
             "waiting-on-data", "warning", text, f"Lately {share:.0%} of each step goes to fetching its batch."
         )
 
 
-def _skipped(series: Mapping[str, Series]) -> Iterator[Verdict]:
-    if (skipped := series.get("skipped_updates")) and (count := skipped.high.max()) > 0:
+def _check_skipped_updates(series: Mapping[str, MetricSeries]) -> Iterator[TrainingVerdict]:
+    if (skipped := series.get("skipped_updates")) and (count := skipped.buckets.high.max()) > 0:
         text = "Updates were skipped for gradients that were not finite. log.txt may name the clips."
-        step = round(skipped.steps[skipped.high.argmax()])
-        yield Verdict("updates-skipped", "warning", text, f"skipped_updates reached {count:,.0f} by step {step:,}.")
+        step = round(skipped.buckets.high_step[skipped.buckets.high.argmax()])
+        yield TrainingVerdict(
+            "updates-skipped", "warning", text, f"skipped_updates reached {count:,.0f} by step {step:,}."
+        )
 
 
-def _attention(series: Mapping[str, Series]) -> Iterator[Verdict]:
+def _check_attention(series: Mapping[str, MetricSeries]) -> Iterator[TrainingVerdict]:
     names = [name.removesuffix("/focus") for name in series if name.endswith("/focus")]
     scores = {
         name: (series[f"{name}/focus"].last, series[key].last)
         for name in names
         if (key := f"{name}/monotonicity") in series
     }
-    bad = [name for name, (focus, order) in scores.items() if focus < _FOCUS or order < _MONOTONICITY]
+    bad = [
+        name for name, (focus, monotonicity) in scores.items() if focus < _MIN_FOCUS or monotonicity < _MIN_MONOTONICITY
+    ]
     if 2 * len(bad) >= len(scores) > 0:
         text = "Attention is not aligned. That is normal at first; if it lasts, check the transcripts and trim silence."
-        focus, order = scores[bad[0]]
-        evidence = f"{bad[0]} has focus {focus:.2f} and monotonicity {order:.2f}; "
-        evidence += f"aligned is at least {_FOCUS} and {_MONOTONICITY}."
-        yield Verdict("not-aligned", "warning", text, evidence)
+        focus, monotonicity = scores[bad[0]]
+        evidence = f"{bad[0]} has focus {focus:.2f} and monotonicity {monotonicity:.2f}; "
+        evidence += f"aligned is at least {_MIN_FOCUS} and {_MIN_MONOTONICITY}."
+        yield TrainingVerdict("not-aligned", "warning", text, evidence)
 
 
-def _codebooks(series: Mapping[str, Series]) -> Iterator[Verdict]:
-    uses = {name: _recent(each) for name, each in series.items() if "codebook_use" in name.split("/")}
-    if low := {name: use for name, use in uses.items() if use < _CODEBOOK_USE}:
+def _check_codebooks(series: Mapping[str, MetricSeries]) -> Iterator[TrainingVerdict]:
+    uses = {name: _recent_median(each) for name, each in series.items() if "codebook_use" in name.split("/")}
+    if low := {name: use for name, use in uses.items() if use < _MIN_CODEBOOK_USE}:
         text = "A codebook has collapsed. Revive dead codes, or make the codebook smaller."
         worst = min(low, key=low.__getitem__)
         evidence = f"{worst} is {low[worst]:.0%}; "
-        evidence += f"{len(low)} of {len(uses)} codebooks use under {_CODEBOOK_USE:.0%} of their codes."
-        yield Verdict("codebook-collapsed", "warning", text, evidence)
+        evidence += f"{len(low)} of {len(uses)} codebooks use under {_MIN_CODEBOOK_USE:.0%} of their codes."
+        yield TrainingVerdict("codebook-collapsed", "warning", text, evidence)

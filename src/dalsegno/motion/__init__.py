@@ -4,22 +4,23 @@ from typing import TYPE_CHECKING
 
 from dalsegno import lazy
 
-__all__ = ["Animation", "Features", "Skeleton", "conditions", "load", "sample", "save"]
+__all__ = ["Animation", "EncodedMotion", "Features", "Skeleton", "conditions", "load", "sample", "save"]
 
 if TYPE_CHECKING:
     from dalsegno.motion.animation import Animation
+    from dalsegno.motion.autoregressive import conditions, sample
     from dalsegno.motion.bvh import load, save
-    from dalsegno.motion.features import Features
-    from dalsegno.motion.sampling import conditions, sample
+    from dalsegno.motion.features import EncodedMotion, Features
     from dalsegno.motion.skeleton import Skeleton
 else:
     _HOMES = {
         "Animation": "animation",
+        "EncodedMotion": "features",
         "Features": "features",
         "Skeleton": "skeleton",
-        "conditions": "sampling",
+        "conditions": "autoregressive",
         "load": "bvh",
-        "sample": "sampling",
+        "sample": "autoregressive",
         "save": "bvh",
     }
-    __getattr__, __dir__ = lazy.attributes(__name__, _HOMES)
+    __getattr__, __dir__ = lazy.lazy_attributes(__name__, _HOMES)

@@ -3,9 +3,11 @@
 import decimal
 import itertools
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +19,17 @@ from dalsegno.motion.skeleton import CHANNELS, Floats, Skeleton
 SUFFIX = ".bvh"
 MAX_BYTES = 2**29
 MAX_JOINTS = 4096
-MAX_PLACES = 2**25  # Frames times joints. A joint without channels costs memory, and no bytes in the file.
-_LARGEST = 1e12
+MAX_JOINT_FRAMES = 2**25  # Frames times joints. A joint without channels costs memory, and no bytes in the file.
+SET_FRAMES = "Correct the number after 'Frames:', or delete the lines that are not meant"
+_MAX_VALUE = 1e12
 _SCALES = ("Xscale", "Yscale", "Zscale")
 _KNOWN = {name.lower(): name for name in (*CHANNELS, *_SCALES)}
 _WORD = re.compile(r"[{}:]|[^\s{}:]+")
-_AGAIN = "Export it again"
+_DEFAULT_REMEDY = "Export it again"
 
 
-class BVHFault(DataError):
-    """A file that is refused, with the parts of the message for `check`."""
+class BVHError(DataError):
+    """The error for a BVH file that is refused, with the parts of the message for `check`."""
 
     def __init__(self, path: Path, line: int, kind: str, cause: str, remedy: str) -> None:
         super().__init__(f"{path}, line {line}: {cause}. {remedy}.")
@@ -36,13 +39,35 @@ class BVHFault(DataError):
         return DataError, (str(self),)  # So that it can leave a worker process.
 
 
+class BVHFile(NamedTuple):
+    """A parsed BVH file. Some exporters declare fewer frames than they write, and `animation` has them all."""
+
+    animation: Animation
+    declared_frames: int
+
+
 def load(path: files.StrPath) -> Animation:
     """Read a BVH file. Each joint keeps its own channels and their order.
+
+    Frames beyond the declared number are read too, with a warning.
 
     Raises:
         DataError: The file is missing, cut short or inconsistent. The message has the line.
     """
-    return parse(files.read_text(Path(path), max_bytes=MAX_BYTES, error=DataError), Path(path))
+    animation, declared = read(Path(path))
+    if len(animation) > declared:
+        warnings.warn(f"{path}: {describe_extra_frames(declared, len(animation))}. {SET_FRAMES}.", stacklevel=2)
+    return animation
+
+
+def read(path: Path) -> BVHFile:
+    """Read a BVH file without a warning."""
+    return parse(files.read_text(path, max_bytes=MAX_BYTES, error=DataError), path)
+
+
+def describe_extra_frames(declared: int, found: int) -> str:
+    """The cause for a warning about a file that has more frames than it declares."""
+    return f"it has {found:,} frames and declares {declared:,}; all of them are used"
 
 
 def save(path: files.StrPath, animation: Animation) -> None:
@@ -50,39 +75,39 @@ def save(path: files.StrPath, animation: Animation) -> None:
     path = Path(path)
     decimals = max(6, int(8 - np.log10(animation.skeleton.height)))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(f"{line}\n" for line in _hierarchy(animation.skeleton, decimals))
+        files.make_folder(path.parent)
+        with files.atomic_write(path) as temp, temp.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(f"{line}\n" for line in _format_hierarchy(animation.skeleton, decimals))
             file.write(f"MOTION\nFrames: {len(animation)}\nFrame Time: {1 / animation.frame_rate:.10f}\n")
             np.savetxt(file, animation.values, f"%.{decimals}f")
     except OSError as error:
         raise DataError(f"{path} cannot be written: {error.strerror}. Check the folder and the free space.") from error
 
 
-def parse(text: str, path: Path) -> Animation:
-    """`path` is for messages."""
+def parse(text: str, path: Path) -> BVHFile:
+    """Parse the text of a BVH file. `path` is only for messages."""
     lines = text.rstrip("\0\x1a").split("\n")
-    header = _Header(lines, path)
-    skeleton, kept = header.skeleton()
+    header = _HeaderParser(lines, path)
+    skeleton, kept = header.read_skeleton()
     header.expect("MOTION", "Frames", ":")
-    frames = header.number("the number of frames")
+    frames = header.read_number("the number of frames")
     if frames < 1 or frames != int(frames):
-        raise header.fault(f"it declares {frames:g} frames", kind="empty" if frames == 0 else "unreadable")
-    if frames > (most := MAX_PLACES // len(skeleton.names)):
+        raise header.error(f"it declares {frames:g} frames", kind="empty" if frames == 0 else "unreadable")
+    if frames > (most := MAX_JOINT_FRAMES // len(skeleton.names)):
         cause = f"it declares {frames:,.0f} frames, and the limit for this skeleton is {most:,}"
-        raise header.fault(cause, "Cut it into parts, or correct the number after 'Frames:'")
+        raise header.error(cause, "Cut it into parts, or correct the number after 'Frames:'")
     header.expect("Frame", "Time", ":")
-    written = header.next
-    if (seconds := header.number("the frame time")) < 1 / _LARGEST:
-        raise header.fault(f"its frame time is {seconds:g}", "Set it to the seconds between frames", "frame-time")
+    frame_time_text = header.next
+    if (seconds := header.read_number("the frame time")) < 1 / _MAX_VALUE:
+        raise header.error(f"its frame time is {seconds:g}", "Set it to the seconds between frames", "frame-time")
     if header.next and header.next_line == header.line:
-        raise header.fault(f"'{header.next[:30]}' follows the frame time")
-    values = _frames(lines, header.line, int(frames), kept, path)
-    return Animation(skeleton, _absolute(skeleton, values), _rate(seconds, written))
+        raise header.error(f"'{header.next[:30]}' follows the frame time")
+    values = _to_absolute_positions(skeleton, _parse_frames(lines, header.line, int(frames), most, kept, path))
+    return BVHFile(Animation(skeleton, values, _frame_rate(seconds, frame_time_text)), int(frames))
 
 
-class _Header:
-    """The words before the frames, one at a time. `line` is that of the last word taken."""
+class _HeaderParser:
+    """A parser that takes the words before the frames one at a time. `line` is that of the last word taken."""
 
     def __init__(self, lines: list[str], path: Path) -> None:
         self._lines, self._path = lines, path
@@ -90,64 +115,64 @@ class _Header:
         self.next, self.line, self.next_line, self._column = "", 1, 1, 0
         self._advance()
 
-    def skeleton(self) -> tuple[Skeleton, list[bool]]:
-        """Also, for each column of the frames, whether it is kept: scales are not."""
+    def read_skeleton(self) -> tuple[Skeleton, list[bool]]:
+        """Parse the hierarchy. Also return whether each column of the frames is kept: scales are not."""
         title = itertools.takewhile(lambda line: not re.match(r"(?i)\W*HIERARCHY\s*($|ROOT)", line), self._lines[:100])
         if (skipped := len(list(title))) == len(self._lines[:100]):
-            raise self.fault("it does not begin with HIERARCHY", "Check that it is a BVH file")
+            raise self.error("it does not begin with HIERARCHY", "Check that it is a BVH file")
         while self.next_line <= skipped or not self.next.upper().endswith("HIERARCHY"):
             self._take("HIERARCHY")
         self._advance()
         self.expect("ROOT")
-        names, parents, ancestors = [self._name()], [-1], [0]
+        names, parents, ancestors = [self._read_name()], [-1], [0]
         offsets: dict[int, list[float]] = {}
         channels: dict[int, list[str]] = {}
         while ancestors:
             joint, word = ancestors[-1], self._take(f"the }} of '{names[ancestors[-1]]}'")
             if word.upper() == "OFFSET" and joint not in offsets:
-                offsets[joint] = [self.number("one of the 3 numbers of an OFFSET") for _ in range(3)]
+                offsets[joint] = [self.read_number("one of the 3 numbers of an OFFSET") for _ in range(3)]
             elif word.upper() == "CHANNELS" and joint not in channels and joint == len(names) - 1:
-                channels[joint] = self._channels()
+                channels[joint] = self._read_channels()
             elif word.upper() in ("JOINT", "END", "ENDSITE"):
                 if len(names) == MAX_JOINTS:
-                    raise self.fault(f"it has over {MAX_JOINTS:,} joints", "Export one skeleton")
-                name = self._name()
+                    raise self.error(f"it has over {MAX_JOINTS:,} joints", "Export one skeleton")
+                name = self._read_name()
                 ancestors.append(len(names))
                 names.append(name if word.upper() == "JOINT" else f"{names[joint][:200]}_end")
                 parents.append(joint)
             elif word != "}":
-                raise self.fault(f"'{word[:30]}' is out of place in the joint '{names[joint]}'")
+                raise self.error(f"'{word[:30]}' is out of place in the joint '{names[joint]}'")
             elif ancestors.pop() not in offsets:
-                raise self.fault(f"the joint '{names[joint]}' has no OFFSET")
+                raise self.error(f"the joint '{names[joint]}' has no OFFSET")
         if self.next.upper() == "ROOT":
             self._advance()
-            raise self.fault("it has a second ROOT", "Export each skeleton to a file of its own")
+            raise self.error("it has a second ROOT", "Export each skeleton to a file of its own")
         listed = [channels.get(joint, []) for joint in range(len(names))]
         own = tuple(tuple(name for name in each if name in CHANNELS) for each in listed)
         if not any(own):
-            raise self.fault("no joint has CHANNELS")
-        places = tuple(tuple(offsets[joint]) for joint in range(len(names)))
+            raise self.error("no joint has CHANNELS")
+        joint_offsets = tuple(tuple(offsets[joint]) for joint in range(len(names)))
         kept = [name in CHANNELS for each in listed for name in each]
-        return Skeleton(tuple(names), tuple(parents), places, own), kept
+        return Skeleton(tuple(names), tuple(parents), joint_offsets, own), kept
 
     def expect(self, *words: str) -> None:
         for word in words:
-            if word == ":" != self.next:
+            if word == ":" and self.next != ":":
                 continue
             if (found := self._take(word)).lower() != word.lower():
-                raise self.fault(f"'{found[:30]}' stands where {word} should")
+                raise self.error(f"'{found[:30]}' stands where {word} should")
 
-    def number(self, what: str) -> float:
+    def read_number(self, what: str) -> float:
         word = self._take(what)
-        if (value := _number(word)) is None:
-            raise self.fault(f"'{word[:30]}' stands where {what} should")
+        if (value := _parse_number(word)) is None:
+            raise self.error(f"'{word[:30]}' stands where {what} should")
         return value
 
-    def fault(self, cause: str, remedy: str = _AGAIN, kind: str = "unreadable") -> BVHFault:
-        return BVHFault(self._path, self.line, kind, cause, remedy)
+    def error(self, cause: str, remedy: str = _DEFAULT_REMEDY, kind: str = "unreadable") -> BVHError:
+        return BVHError(self._path, self.line, kind, cause, remedy)
 
-    def _name(self) -> str:
-        """All up to the brace or the line's end: names hold spaces and colons."""
+    def _read_name(self) -> str:
+        """Read all up to the brace or the line's end, since names hold spaces and colons."""
         line, first, last = self.line, self._column, self._column
         while self.next not in ("{", "") and self.next_line == line:
             last = self._column + len(self.next)
@@ -155,22 +180,22 @@ class _Header:
         self.expect("{")
         return self._lines[line - 1][first:last]
 
-    def _channels(self) -> list[str]:
-        count, found = self.number("the number of CHANNELS"), list[str]()
+    def _read_channels(self) -> list[str]:
+        count, found = self.read_number("the number of CHANNELS"), list[str]()
         while self.next.lower() in _KNOWN and len(found) <= len(_KNOWN):
             found.append(_KNOWN[self._take("a channel").lower()])
         if len(found) < count and (not self.next or self.next_line == self.line):
             word = self._take("a channel")
-            raise self.fault(f"'{word[:30]}' is no channel; those are {', '.join(CHANNELS)}")
+            raise self.error(f"'{word[:30]}' is no channel; those are {', '.join(CHANNELS)}")
         if len(found) != count:
-            raise self.fault(f"it declares {count:g} channels, and lists {len(found)}")
+            raise self.error(f"it declares {count:g} channels, and lists {len(found)}")
         if len(set(found)) < count:
-            raise self.fault(f"it lists {Counter(found).most_common(1)[0][0]} twice")
+            raise self.error(f"it lists {Counter(found).most_common(1)[0][0]} twice")
         return found
 
     def _take(self, wanted: str) -> str:
         if not (word := self.next):
-            raise self.fault(f"it ends before {wanted}", "Copy or export it again", "truncated")
+            raise self.error(f"it ends before {wanted}", "Copy or export it again", "truncated")
         self._advance()
         return word
 
@@ -180,44 +205,44 @@ class _Header:
         self.next, self._column = (word[0], word.start()) if word else ("", 0)
 
 
-def _number(word: str) -> float | None:
-    """Programs that follow the system's locale write a decimal comma."""
+def _parse_number(word: str) -> float | None:
+    """The number, or `None`. Programs that follow the system's locale write a decimal comma."""
     try:
         value = float(word.replace(",", "."))
     except ValueError:
         return None
-    return value if abs(value) <= _LARGEST else None
+    return value if abs(value) <= _MAX_VALUE else None
 
 
-def _frames(lines: list[str], skipped: int, count: int, kept: list[bool], path: Path) -> Floats:
+def _parse_frames(lines: list[str], skipped: int, count: int, most: int, kept: list[bool], path: Path) -> Floats:
     rows = [(number, line) for number, line in enumerate(lines[skipped:], skipped + 1) if line.strip()]
+    if len(rows) > most:
+        cause = f"it has {len(rows):,} lines of frames, and the limit for this skeleton is {most:,}"
+        raise BVHError(path, rows[most][0], "unreadable", cause, "Cut it into parts")
     parsed = []
-    for number, line in rows[:count]:
+    for number, line in rows:
         words = line.replace(",", ".").split()
         if len(words) != len(kept):
             kind = "truncated" if number == rows[-1][0] and len(words) < len(kept) else "unreadable"
             cause = f"the frame has {len(words):,} values, and the joints have {len(kept):,} channels"
-            raise BVHFault(path, number, kind, cause, "Copy or export it again, with spaces between the values")
+            raise BVHError(path, number, kind, cause, "Copy or export it again, with spaces between the values")
         try:
             row = np.array(words, np.float64)
         except ValueError:
             row = np.array([np.nan])
-        if not np.abs(row).max() <= _LARGEST:
-            word = next((word for word in line.split() if _number(word) is None), line)
-            raise BVHFault(path, number, "unreadable", f"'{word[:30]}' is no usable number", "Repair that frame")
+        if not np.abs(row).max() <= _MAX_VALUE:
+            word = next((word for word in line.split() if _parse_number(word) is None), line)
+            raise BVHError(path, number, "unreadable", f"'{word[:30]}' is no usable number", "Repair that frame")
         parsed.append(row)
     if len(rows) < count:
         cause = f"it ends after {len(rows):,} of its {count:,} frames"
         remedy = "Copy or export it again, or correct the number after 'Frames:'"
-        raise BVHFault(path, rows[-1][0] if rows else skipped, "truncated", cause, remedy)
-    if len(rows) > count:
-        cause = f"it declares {count:,} frames, and has {len(rows):,} lines of them"
-        raise BVHFault(path, rows[count][0], "unreadable", cause, "Correct the number after 'Frames:'")
+        raise BVHError(path, rows[-1][0] if rows else skipped, "truncated", cause, remedy)
     if _is_cut_in_last_number(lines[-1]):
-        raise BVHFault(path, len(lines), "truncated", "it ends within a number", "Copy or export it again")
+        raise BVHError(path, len(lines), "truncated", "it ends within a number", "Copy or export it again")
     values = np.array(parsed)
     if len(scaled := np.flatnonzero((np.abs(values[:, ~np.array(kept)] - 1) > 1e-4).any(1))):
-        raise BVHFault(path, rows[scaled[0]][0], "unreadable", "a joint is scaled", "Export it without scale channels")
+        raise BVHError(path, rows[scaled[0]][0], "unreadable", "a joint is scaled", "Export it without scale channels")
     return values[:, kept]
 
 
@@ -227,27 +252,29 @@ def _is_cut_in_last_number(line: str) -> bool:
     return len(decimals) > 3 and not line[-1].isspace() and len(set(decimals[:-1])) == 1 and decimals[-1] < decimals[0]
 
 
-def _absolute(skeleton: Skeleton, values: Floats) -> Floats:
-    """Most programs write a joint's whole position, and MakeHuman what is added to its offset.
+def _to_absolute_positions(skeleton: Skeleton, values: Floats) -> Floats:
+    """Add the offsets to the position channels, if the file's positions are relative to them.
+
+    Most programs write a joint's whole position, and MakeHuman what is added to its offset.
 
     Taken the usual way, such a file's bones would have next to no length.
     """
     owners = [(joint, name) for joint, own in enumerate(skeleton.channels) for name in own]
-    moved = np.array([name.endswith("position") for _, name in owners])
-    offsets = moved * [skeleton.offsets[joint]["XYZ".index(name[0])] for joint, name in owners]
-    bones = moved & [joint > 0 for joint, _ in owners]
+    is_position = np.array([name.endswith("position") for _, name in owners])
+    offsets = is_position * [skeleton.offsets[joint]["XYZ".index(name[0])] for joint, name in owners]
+    bones = is_position & [joint > 0 for joint, _ in owners]
     is_added = np.abs(values[0, bones]).sum() < 0.1 * np.abs(offsets[bones]).sum()
     return values + offsets if is_added else values
 
 
-def _rate(seconds: float, written: str) -> float:
-    """A whole number where the frame time is one cut off, as `.0083333` is 120."""
-    last_digit = 10.0 ** int(decimal.Decimal(written.replace(",", ".")).as_tuple().exponent)
+def _frame_rate(seconds: float, frame_time_text: str) -> float:
+    """The frame rate. It is a whole number if the frame time is a rounded one's, as `.0083333` is 120."""
+    last_digit = 10.0 ** int(decimal.Decimal(frame_time_text.replace(",", ".")).as_tuple().exponent)
     whole = round(1 / seconds)
     return whole if whole and abs(1 / whole - seconds) < min(last_digit, seconds / 200) else 1 / seconds
 
 
-def _hierarchy(skeleton: Skeleton, decimals: int) -> Iterator[str]:
+def _format_hierarchy(skeleton: Skeleton, decimals: int) -> Iterator[str]:
     yield "HIERARCHY"
     ancestors: list[int] = []
     branches = set(skeleton.parents)

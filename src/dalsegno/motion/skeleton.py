@@ -20,11 +20,11 @@ _RIGHT = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R"}
 
 @dataclasses.dataclass(frozen=True)
 class Skeleton:
-    """Joints in the order of a BVH file. An End Site counts as a joint, named `PARENT_end`.
+    """A hierarchy of joints, in the order of a BVH file. An End Site counts as a joint, named `PARENT_end`.
 
     Attributes:
         parents: The index of each joint's parent; -1 for the root, which is first.
-        offsets: Each joint's place relative to its parent, at rest.
+        offsets: Each joint's position relative to its parent, at rest.
         channels: Each joint's channels in its own order, such as `("Zrotation", "Xrotation", "Yrotation")`.
     """
 
@@ -57,14 +57,14 @@ class Skeleton:
 
 
 def rest_pose(skeleton: Skeleton) -> Floats:
-    """`[joints, 3]`, with the root at the origin."""
-    places = np.zeros((len(skeleton.names), 3))
+    """The joints' positions at rest, `[joints, 3]`, with the root at the origin."""
+    positions = np.zeros((len(skeleton.names), 3))
     for joint, parent in enumerate(skeleton.parents[1:], 1):
-        places[joint] = places[parent] + skeleton.offsets[joint]
-    return places
+        positions[joint] = positions[parent] + skeleton.offsets[joint]
+    return positions
 
 
-def pairs(skeleton: Skeleton) -> list[tuple[int, int]]:
+def left_right_pairs(skeleton: Skeleton) -> list[tuple[int, int]]:
     """Each left joint with the right one that is named and attached like it."""
     named = {(name, skeleton.parents[joint]): joint for joint, name in enumerate(skeleton.names)}
     found: dict[int, int] = {}
@@ -76,27 +76,28 @@ def pairs(skeleton: Skeleton) -> list[tuple[int, int]]:
     return list(found.items())
 
 
-def girdles(skeleton: Skeleton) -> list[tuple[int, int]]:
+def girdle_pairs(skeleton: Skeleton) -> list[tuple[int, int]]:
     """The pairs at which the two sides part, such as the hips and the shoulders."""
     rest, parents, near = rest_pose(skeleton), skeleton.parents, 1e-3 * skeleton.height
     return [
         (left, right)
-        for left, right in pairs(skeleton)
+        for left, right in left_right_pairs(skeleton)
         if np.linalg.norm(rest[left] - rest[right]) > near >= np.linalg.norm(rest[parents[left]] - rest[parents[right]])
     ]
 
 
-def feet(skeleton: Skeleton) -> tuple[list[int], list[int]]:
+def find_feet(skeleton: Skeleton) -> tuple[list[int], list[int]]:
     """The joints of the left foot and of the right foot, by their names. Both may be empty."""
-    found = [pair for pair in pairs(skeleton) if _FOOT.search(skeleton.names[pair[0]])]
+    found = [(left, right) for left, right in left_right_pairs(skeleton) if _FOOT.search(skeleton.names[left])]
     return [left for left, _ in found], [right for _, right in found]
 
 
-def hips(skeleton: Skeleton) -> int | None:
+def find_hips(skeleton: Skeleton) -> int | None:
     """The joint that carries the body: the last with all six channels before the hierarchy branches."""
     found, joint = None, 0
     while True:
-        found = joint if len(skeleton.channels[joint]) == len(CHANNELS) else found
+        if len(skeleton.channels[joint]) == len(CHANNELS):
+            found = joint
         if skeleton.parents.count(joint) != 1:
             return found
         joint += 1

@@ -1,3 +1,14 @@
-"""Discriminators and losses that the recipes share. None of them is public."""
+"""Discriminators and losses for training a generator of waves."""
 
-__all__: list[str] = []
+from dalsegno.nn.discriminators import MultiPeriodDiscriminator, MultiResolutionDiscriminator, MultiScaleDiscriminator
+from dalsegno.nn.losses import discriminator_loss, feature_matching_loss, generator_loss, multi_resolution_stft_loss
+
+__all__ = [
+    "MultiPeriodDiscriminator",
+    "MultiResolutionDiscriminator",
+    "MultiScaleDiscriminator",
+    "discriminator_loss",
+    "feature_matching_loss",
+    "generator_loss",
+    "multi_resolution_stft_loss",
+]

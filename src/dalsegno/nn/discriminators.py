@@ -1,7 +1,7 @@
 """Waveform discriminators: by period, by scale (both from HiFi-GAN) and by STFT resolution (from UnivNet).
 
-Each takes waves `[batch, samples]` and returns, for every one of its members, the activations of each
-layer. The last activation is the member's score. At full width, the first two have HiFi-GAN's
+Each takes waves `[batch, samples]` and returns, for each of its sub-discriminators, the activations of each
+layer. The last activation is that one's score. At full width, the first two have HiFi-GAN's
 published shapes and parameter names.
 """
 
@@ -18,37 +18,37 @@ from dalsegno.audio import stft
 Activations = list[list[Tensor]]
 
 
-class _Stack(nn.Module):
-    """Convolutions with leaky ReLUs, then one that scores."""
+class _SubDiscriminator(nn.Module):
+    """The base of a sub-discriminator: convolutions with leaky ReLUs, then one that scores."""
 
     def __init__(self, convs: Iterable[nn.Module], conv_post: nn.Module) -> None:
         super().__init__()
         self.convs = nn.ModuleList(convs)
         self.conv_post = conv_post
 
-    def view(self, wave: Tensor) -> Tensor:
+    def prepare_input(self, wave: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, wave: Tensor) -> list[Tensor]:
-        x, activations = self.view(wave), []
+        x, activations = self.prepare_input(wave), []
         for conv in self.convs:
             x = functional.leaky_relu(conv(x), 0.1)
             activations.append(x)
         return [*activations, self.conv_post(x)]
 
 
-class _Period(_Stack):
+class _PeriodDiscriminator(_SubDiscriminator):
     def __init__(self, period: int, channels: Sequence[int]) -> None:
         strided = [nn.Conv2d(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise([1, *channels])]
         last = nn.Conv2d(channels[-1], channels[-1], (5, 1), 1, (2, 0))
         super().__init__(map(weight_norm, [*strided, last]), weight_norm(nn.Conv2d(channels[-1], 1, (3, 1), 1, (1, 0))))
         self.period = period
 
-    def view(self, wave: Tensor) -> Tensor:
-        return stft.reflect(wave, 0, -wave.shape[-1] % self.period).reshape(len(wave), 1, -1, self.period)
+    def prepare_input(self, wave: Tensor) -> Tensor:
+        return stft.reflect_pad(wave, 0, -wave.shape[-1] % self.period).reshape(len(wave), 1, -1, self.period)
 
 
-class _Scale(_Stack):
+class _ScaleDiscriminator(_SubDiscriminator):
     # Output channels as a multiple of the width, kernel size, stride and groups.
     _LAYERS = (
         (1, 15, 1, 1),
@@ -69,14 +69,14 @@ class _Scale(_Stack):
         super().__init__(convs, norm(nn.Conv1d(inputs, 1, 3, 1, 1)))
         self.halvings = halvings
 
-    def view(self, wave: Tensor) -> Tensor:
+    def prepare_input(self, wave: Tensor) -> Tensor:
         x = wave[:, None]
         for _ in range(self.halvings):
             x = functional.avg_pool1d(x, 4, 2, padding=2)
         return x
 
 
-class _Resolution(_Stack):
+class _ResolutionDiscriminator(_SubDiscriminator):
     window: Tensor
 
     def __init__(self, n_fft: int, width: int) -> None:
@@ -90,36 +90,43 @@ class _Resolution(_Stack):
         super().__init__(map(weight_norm, convs), weight_norm(nn.Conv2d(width, 1, 3, 1, 1)))
         self.register_buffer("window", torch.hann_window(n_fft), persistent=False)
 
-    def view(self, wave: Tensor) -> Tensor:
+    def prepare_input(self, wave: Tensor) -> Tensor:
         # The square root lets quiet harmonics count beside loud ones.
-        return stft.magnitude(stft.centred(wave.float(), self.window, len(self.window) // 4), 1e-6).sqrt()[:, None]
+        return stft.magnitude(stft.centered_stft(wave.float(), self.window, len(self.window) // 4), 1e-6).sqrt()[
+            :, None
+        ]
 
 
-class _Ensemble(nn.Module):
-    def __init__(self, members: Iterable[nn.Module]) -> None:
+class _MultiDiscriminator(nn.Module):
+    def __init__(self, sub_discriminators: Iterable[nn.Module]) -> None:
         super().__init__()
-        self.discriminators = nn.ModuleList(members)
+        self.discriminators = nn.ModuleList(sub_discriminators)
 
     def forward(self, wave: Tensor) -> Activations:
-        return [member(wave) for member in self.discriminators]
+        return [each(wave) for each in self.discriminators]
 
 
-class MultiPeriod(_Ensemble):
-    """Looks at every `period`-th sample. The published `channels` are 32, 128, 512, 1024."""
+class MultiPeriodDiscriminator(_MultiDiscriminator):
+    """HiFi-GAN's multi-period discriminator, which looks at every `period`-th sample. The defaults are the paper's."""
 
-    def __init__(self, periods: Sequence[int], channels: Sequence[int]) -> None:
-        super().__init__(_Period(period, channels) for period in periods)
-
-
-class MultiScale(_Ensemble):
-    """Looks at the wave at its rate, half of it, a quarter and so on. The published `width` is 128."""
-
-    def __init__(self, scales: int, width: int) -> None:
-        super().__init__(_Scale(halvings, width) for halvings in range(scales))
+    def __init__(
+        self, periods: Sequence[int] = (2, 3, 5, 7, 11), channels: Sequence[int] = (32, 128, 512, 1024)
+    ) -> None:
+        super().__init__(_PeriodDiscriminator(period, channels) for period in periods)
 
 
-class MultiResolution(_Ensemble):
-    """Looks at magnitude spectrograms of several FFT sizes."""
+class MultiScaleDiscriminator(_MultiDiscriminator):
+    """HiFi-GAN's multi-scale discriminator, which looks at the wave at its rate, at half of it, and so on.
 
-    def __init__(self, fft_sizes: Sequence[int], width: int) -> None:
-        super().__init__(_Resolution(n_fft, width) for n_fft in fft_sizes)
+    `channels` is the first layer's width, a multiple of 16. The defaults are the paper's.
+    """
+
+    def __init__(self, scales: int = 3, channels: int = 128) -> None:
+        super().__init__(_ScaleDiscriminator(halvings, channels) for halvings in range(scales))
+
+
+class MultiResolutionDiscriminator(_MultiDiscriminator):
+    """A multi-resolution discriminator after UnivNet, which looks at magnitude spectrograms of several FFT sizes."""
+
+    def __init__(self, fft_sizes: Sequence[int] = (512, 1024, 2048), channels: int = 64) -> None:
+        super().__init__(_ResolutionDiscriminator(n_fft, channels) for n_fft in fft_sizes)

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from dalsegno.errors import ConfigError, listing
+from dalsegno.errors import ConfigError, format_list
 
-Name = str | int | torch.device
+DeviceLike = str | int | torch.device
 
 
-def choose_device(wanted: Name | Sequence[Name] = "auto", *, fallback: bool = True) -> torch.device:
+def choose_device(wanted: DeviceLike | Sequence[DeviceLike] = "auto", *, fallback: bool = True) -> torch.device:
     """The device of that name or CUDA number, or the first of several that exists here.
 
     `"auto"` is CUDA, else MPS, else the CPU. Under `torchrun`, `"auto"` and `"cuda"` are this rank's GPU.
@@ -26,17 +26,19 @@ def choose_device(wanted: Name | Sequence[Name] = "auto", *, fallback: bool = Tr
     Args:
         fallback: If none exists, warn and return the CPU. Without it, that is an error.
     """
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += [*["mps"] * torch.backends.mps.is_available(), "cpu"]
-    own = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    meanings = {"cuda": own, "auto": own if torch.cuda.device_count() else present[0], "mps:0": "mps"}
-    given = [str(each).strip().lower() for each in ([wanted] if isinstance(wanted, Name) else wanted)]
-    names = [f"cuda:{name}" if name.isdecimal() else meanings.get(name, name) for name in given]
-    choices = f"Set device to one of: auto, {listing(present, limit=20)}."
+    available = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if torch.backends.mps.is_available():
+        available.append("mps")
+    available.append("cpu")
+    rank_gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    aliases = {"cuda": rank_gpu, "auto": rank_gpu if torch.cuda.device_count() else available[0], "mps:0": "mps"}
+    given = [str(each).strip().lower() for each in ([wanted] if isinstance(wanted, DeviceLike) else wanted)]
+    names = [f"cuda:{name}" if name.isdecimal() else aliases.get(name, name) for name in given]
+    choices = f"Set device to one of: auto, {format_list(available, limit=20)}."
     for name in names:
         if not re.fullmatch(r"cpu|mps|cuda:\d+", name):
             raise ConfigError(f"There is no device '{name}' anywhere. {choices}")
-    if found := [name for name in names if name in present]:
+    if found := [name for name in names if name in available]:
         return torch.device(found[0])
     absent = f"There is no device {' or '.join(map(repr, dict.fromkeys(names)))} here"
     if not fallback:
@@ -46,14 +48,14 @@ def choose_device(wanted: Name | Sequence[Name] = "auto", *, fallback: bool = Tr
 
 
 def to_device(
-    data: Any, device: Name | None = None, *, dtype: torch.dtype | None = None, non_blocking: bool = False
+    data: Any, device: DeviceLike | None = None, *, dtype: torch.dtype | None = None, non_blocking: bool = False
 ) -> Any:
     """`data` with its tensors and numeric arrays as tensors on `device`. Only floats are cast to `dtype`.
 
     It goes into mappings, lists, tuples and dataclasses, and keeps their types. Anything else passes through.
     """
 
-    def moved(value: Any) -> Any:
+    def move(value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
             value = torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
         if isinstance(value, Tensor):
@@ -61,12 +63,14 @@ def to_device(
                 device=device, dtype=dtype if value.is_floating_point() else None, non_blocking=non_blocking
             )
         if isinstance(value, PackedSequence):  # Its batch sizes belong on the CPU.
-            return PackedSequence(moved(value.data), value.batch_sizes, *map(moved, value[2:]))
+            return PackedSequence(
+                move(value.data), value.batch_sizes, move(value.sorted_indices), move(value.unsorted_indices)
+            )
         if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
-            items = [moved(item) for item in value]
+            items = [move(item) for item in value]
             return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
         if isinstance(value, Mapping):
-            entries = {key: moved(item) for key, item in value.items()}
+            entries = {key: move(item) for key, item in value.items()}
             if type(value) is dict:
                 return entries
             if all(entries[key] is item for key, item in value.items()):
@@ -79,8 +83,8 @@ def to_device(
             result = copy.copy(value)
             for field in dataclasses.fields(value):
                 if hasattr(value, field.name):
-                    object.__setattr__(result, field.name, moved(getattr(value, field.name)))
+                    object.__setattr__(result, field.name, move(getattr(value, field.name)))
             return result
         return value
 
-    return moved(data)
+    return move(data)

@@ -6,18 +6,18 @@ from torch.nn import functional
 
 from dalsegno.errors import DataError
 
-_UNIT = 2**24  # Fractions of a frame are summed as whole numbers of this part.
+_FIXED_POINT_ONE = 2**24  # Fractions of a frame are summed as whole numbers of this part.
 
 
 def length_mask(lengths: Tensor, size: int | None = None) -> Tensor:
-    """Bool `[..., size]`, true at the valid places. Without `size`, the longest length is read off the device."""
-    lengths = counted(lengths)
-    return torch.arange(_longest(lengths) if size is None else size, device=lengths.device) < lengths[..., None]
+    """Bool `[..., size]`, true at the valid positions. Without `size`, the longest length is read off the device."""
+    lengths = as_lengths(lengths)
+    return torch.arange(_max_length(lengths) if size is None else size, device=lengths.device) < lengths[..., None]
 
 
 def padding_mask(lengths: Tensor, min_size: int = 0) -> Tensor:
     """Bool `[..., size]`, true at the padding. `size` is the longest length, and at least `min_size`."""
-    return ~length_mask(lengths, max(_longest(counted(lengths)), min_size))
+    return ~length_mask(lengths, max(_max_length(as_lengths(lengths)), min_size))
 
 
 def causal_mask(size: int, *, device: torch.device | str | None = None) -> Tensor:
@@ -39,23 +39,23 @@ def alignment_path(durations: Tensor, mask: Tensor) -> Tensor:
             f"alignment_path takes durations [..., tokens] and a mask [..., frames, tokens], not "
             f"{list(durations.shape)} and {list(mask.shape)}."
         )
-    usable, message = (durations >= 0).all(), "Durations must not be negative or NaN. Clamp them to at least 0."
+    is_valid, message = (durations >= 0).all(), "Durations must not be negative or NaN. Clamp them to at least 0."
     if torch.compiler.is_compiling():
-        torch._assert_async(usable, message)
-    elif not usable:
+        torch._assert_async(is_valid, message)
+    elif not is_valid:
         raise DataError(message)
     frames = mask.shape[-2]
-    ends = (durations.float().clamp(max=frames) * _UNIT).long().cumsum(-1)[..., None, :]
+    ends = (durations.float().clamp(max=frames) * _FIXED_POINT_ONE).long().cumsum(-1)[..., None, :]
     ends = ends - (ends >> 23)  # Fractions such as 1.2 and 0.8 must not pass a whole number by their rounding.
-    times = torch.arange(frames, device=mask.device)[:, None] * _UNIT
+    times = torch.arange(frames, device=mask.device)[:, None] * _FIXED_POINT_ONE
     return ((times < ends) & (times >= functional.pad(ends, (1, 0))[..., :-1])).to(mask.dtype) * mask
 
 
-def counted(lengths: Tensor) -> Tensor:
+def as_lengths(lengths: Tensor) -> Tensor:
     """Lengths as int64, rounded up."""
     lengths = torch.as_tensor(lengths)
     return (lengths.ceil() if lengths.is_floating_point() else lengths).long()
 
 
-def _longest(lengths: Tensor) -> int:
+def _max_length(lengths: Tensor) -> int:
     return max(int(lengths.max()), 0) if lengths.numel() else 0

@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dalsegno.errors import DataError, whole_number
-from dalsegno.ops.masks import counted
+from dalsegno.errors import DataError, require_int
+from dalsegno.ops.masks import as_lengths
 
 
-class Padded(NamedTuple):
-    """A batch of sequences, and the int64 length of each."""
+class PaddedBatch(NamedTuple):
+    """The result of `pad`: a batch of padded sequences, and the int64 length of each."""
 
     values: Tensor
     lengths: Tensor
 
 
-def pad(items: Iterable[Any], value: float = 0, *, axis: int = -1) -> Padded:
+def pad(items: Iterable[Any], value: float = 0, *, axis: int = -1) -> PaddedBatch:
     """Tensors or arrays as `(values, lengths)`, padded at the end of their time `axis`. Zero is loud in a log-mel.
 
     The dtype is the widest of the items', and the device is the first item's.
@@ -49,12 +49,12 @@ def pad(items: Iterable[Any], value: float = 0, *, axis: int = -1) -> Padded:
     values = tensors[0].new_full((len(tensors), *before, max(lengths), *after), value, dtype=dtype)
     for row, each in enumerate(tensors):
         values[row].narrow(time, 0, lengths[row]).copy_(each)
-    return Padded(values, torch.tensor(lengths, device=values.device))
+    return PaddedBatch(values, torch.tensor(lengths, device=values.device))
 
 
-def pad_batches(items: Sequence[Any], batch_size: int, value: float = 0, *, axis: int = -1) -> list[Padded]:
+def pad_batches(items: Sequence[Any], batch_size: int, value: float = 0, *, axis: int = -1) -> list[PaddedBatch]:
     """Groups of `batch_size` items in order, each padded to its own longest. The last may be smaller."""
-    size = whole_number(batch_size, "batch_size")
+    size = require_int(batch_size, "batch_size")
     return [pad(items[start : start + size], value, axis=axis) for start in range(0, len(items), size)]
 
 
@@ -63,21 +63,21 @@ def slice_segments(x: Tensor, starts: Tensor, size: int, *, lengths: Tensor | No
 
     Frames outside `x`, or past a row's entry in `lengths`, are `value`.
     """
-    starts = _per_row(starts, x, "starts")
+    starts = _require_one_per_row(starts, x, "starts")
     time = x.shape[-1]
-    ends = time if lengths is None else _per_row(lengths, x, "lengths").clamp(max=time)[:, None]
-    if _may_copy(x) and size and starts.min() >= 0 and (starts[:, None] + size <= ends).all():
+    ends = time if lengths is None else _require_one_per_row(lengths, x, "lengths").clamp(max=time)[:, None]
+    if _can_use_strided_copy(x) and size and starts.min() >= 0 and (starts[:, None] + size <= ends).all():
         # Every segment that could be asked for, as one view. Choosing among them copies whole runs of frames.
         row = x.numel() // len(x)
         segments = x.as_strided((x.numel() - row + time - size + 1, row // time, size), (1, time, 1))
         return segments.index_select(0, torch.arange(0, x.numel(), row, device="cpu") + starts).view(
             *x.shape[:-1], size
         )
-    places = starts[:, None] + torch.arange(size, device=x.device)
+    indices = starts[:, None] + torch.arange(size, device=x.device)
     shape = (len(x), *[1] * (x.ndim - 2), size)
     source = x if time else functional.pad(x, (0, 1))
-    taken = source.gather(-1, places.clamp(0, max(time - 1, 0)).view(shape).expand(*x.shape[:-1], size))
-    return taken.masked_fill_(((places < 0) | (places >= ends)).view(shape), value)
+    taken = source.gather(-1, indices.clamp(0, max(time - 1, 0)).view(shape).expand(*x.shape[:-1], size))
+    return taken.masked_fill_(((indices < 0) | (indices >= ends)).view(shape), value)
 
 
 def random_segments(
@@ -87,22 +87,24 @@ def random_segments(
     if isinstance(size, Tensor) and size.ndim:
         raise DataError("random_segments takes the size second. Write random_segments(x, size, lengths=lengths).")
     time = x.shape[-1]
-    ends = torch.full((len(x),), time, device=x.device) if lengths is None else _per_row(lengths, x, "lengths")
+    ends = (
+        torch.full((len(x),), time, device=x.device) if lengths is None else _require_one_per_row(lengths, x, "lengths")
+    )
     device = x.device if generator is None else generator.device
     draws = torch.randint(2**62, (len(x),), generator=generator, device=device).to(x.device)
     starts = draws % (ends.clamp(max=time) - size + 1).clamp(min=1)
     return slice_segments(x, starts, size, lengths=lengths, value=value), starts
 
 
-def _may_copy(x: Tensor) -> bool:
-    """Whether looking at the starts costs no wait for a device and breaks no graph, and no gradient is wanted."""
+def _can_use_strided_copy(x: Tensor) -> bool:
+    """Whether the fast path is safe: reading the starts syncs no device, breaks no graph, and no gradient is needed."""
     tracing: bool = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     recording = tracing or torch.compiler.is_compiling() or x.requires_grad
     return not recording and x.is_cpu and x.is_contiguous() and x.numel() > 0
 
 
-def _per_row(numbers: Tensor, x: Tensor, name: str) -> Tensor:
-    numbers = counted(numbers)
+def _require_one_per_row(numbers: Tensor, x: Tensor, name: str) -> Tensor:
+    numbers = as_lengths(numbers)
     if x.ndim < 2 or numbers.shape != x.shape[:1]:
         raise DataError(
             f"{name} must have one number for each row of a batch [batch, ..., time], but has the shape "

@@ -1,4 +1,4 @@
-"""What all figures share: taking any kind of array, drawing a heat map, and delivering the result."""
+"""What all figures share: converting arrays, drawing a heat map, and returning or saving the result."""
 
 import functools
 import io
@@ -19,11 +19,11 @@ from dalsegno.errors import DataError
 
 Grid = NDArray[np.float32]
 
-_WITH_CHINESE = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "WenQuanYi Zen Hei")
+_CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "WenQuanYi Zen Hei")
 
 
-class _Shown(Figure):
-    """A notebook shows a plain `Figure` only once pyplot has been used."""
+class _NotebookFigure(Figure):
+    """A `Figure` that a notebook can display. A plain one is displayed only once pyplot has been used."""
 
     def _repr_png_(self) -> bytes:
         stream = io.BytesIO()
@@ -32,7 +32,7 @@ class _Shown(Figure):
 
 
 def as_array(data: Any) -> Grid:
-    """A float32 copy."""
+    """A float32 NumPy copy of a tensor or array, which must not be empty."""
     array = np.array(data.detach().cpu().float().numpy() if hasattr(data, "detach") else data, np.float32)
     if not array.size:
         raise DataError(f"There is nothing to plot in an array of shape {list(array.shape)}.")
@@ -47,43 +47,43 @@ def as_grid(data: Any, axes: str) -> Grid:
     return array.reshape(array.shape[-2:])
 
 
-def start(
+def new_figure(
     rows: int, columns: int, size: tuple[float, float], title: str | None, **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A figure and its axes."""
-    figure = _Shown(size, 100, layout="constrained")
+    """Create a figure, and return it with its axes."""
+    figure = _NotebookFigure(size, 100, layout="constrained")
     FigureCanvasAgg(figure)
     if title:
-        figure.suptitle(title, **as_text())
+        figure.suptitle(title, **text_options())
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
 @functools.cache
-def as_text() -> dict[str, Any]:
+def text_options() -> dict[str, Any]:
     """Options for users' words: no formulas between dollar signs, and a font with hanzi if there is one."""
     installed = set(font_manager.get_font_names())
-    return {"parse_math": False, "fontfamily": ["sans-serif", *(name for name in _WITH_CHINESE if name in installed)]}
+    return {"parse_math": False, "fontfamily": ["sans-serif", *(name for name in _CJK_FONTS if name in installed)]}
 
 
-def heat_map(axes: Axes, grid: Grid, low: float | None, high: float | None, colours: str = "magma") -> AxesImage:
-    """With the first row at the bottom."""
+def draw_heat_map(axes: Axes, grid: Grid, vmin: float | None, vmax: float | None, colormap: str = "magma") -> AxesImage:
+    """Draw a heat map with the first row at the bottom."""
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator("auto", integer=True))
-    return axes.imshow(grid, colours, aspect="auto", origin="lower", interpolation="nearest", vmin=low, vmax=high)
+    return axes.imshow(grid, colormap, aspect="auto", origin="lower", interpolation="nearest", vmin=vmin, vmax=vmax)
 
 
-def deliver(figure: Figure, to: files.StrPath) -> Any:
-    """The figure, its pixels, or the path of its file."""
+def output_figure(figure: Figure, to: files.StrPath) -> Any:
+    """Return the figure or its pixels, or save it and return the path, as `to` asks."""
     if to == "figure":
         return figure
     if to == "array":
         canvas = FigureCanvasAgg(figure)
         canvas.draw()  # type: ignore[no-untyped-call]
         return np.array(canvas.buffer_rgba())[..., :3].copy()  # type: ignore[no-untyped-call]
-    path, kinds = Path(to), figure.canvas.get_supported_filetypes()
-    if (kind := path.suffix[1:].lower()) not in kinds:
+    path, formats = Path(to), figure.canvas.get_supported_filetypes()
+    if (file_format := path.suffix[1:].lower()) not in formats:
         raise DataError(f"to= must be 'figure', 'array', or a path that ends like .png, .pdf or .svg; not '{to}'.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with files.replacing(path, durable=False) as draft:
-        figure.savefig(draft, format=kind)
+    files.make_folder(path.parent)
+    with files.atomic_write(path, durable=False) as temp:
+        figure.savefig(temp, format=file_format)
     return path

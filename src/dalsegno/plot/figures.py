@@ -1,4 +1,4 @@
-"""The five figures."""
+"""The plotting functions: spectrograms, comparisons, panels, alignments and probabilities."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from dalsegno.errors import DataError
 from dalsegno.files import StrPath
 from dalsegno.plot import canvas
 
-_SPECTRUM = "[bins, frames]"
+_SPECTROGRAM_AXES = "[bins, frames]"
 
 
 def spectrogram(
@@ -21,11 +21,11 @@ def spectrogram(
     to: StrPath = "figure",
 ) -> Any:
     """`[bins, frames]`, with low bins at the bottom and a colour bar."""
-    grid = canvas.as_grid(values, _SPECTRUM)
-    figure, (axes,) = canvas.start(1, 1, (10, 2.4 if title else 2), title)
-    figure.colorbar(canvas.heat_map(axes, grid, vmin, vmax), pad=0.01)
+    grid = canvas.as_grid(values, _SPECTROGRAM_AXES)
+    figure, (axes,) = canvas.new_figure(1, 1, (10, 2.4 if title else 2), title)
+    figure.colorbar(canvas.draw_heat_map(axes, grid, vmin, vmax), pad=0.01)
     axes.set(xlabel="Frame", ylabel="Bin")
-    return canvas.deliver(figure, to)
+    return canvas.output_figure(figure, to)
 
 
 def comparison(
@@ -38,33 +38,40 @@ def comparison(
     to: StrPath = "figure",
 ) -> Any:
     """Target, output and absolute error from the top, on the target's scale. Their lengths may differ."""
-    made, true = canvas.as_grid(output, _SPECTRUM), canvas.as_grid(target, _SPECTRUM)
-    if len(made) != len(true):
-        raise DataError(f"The output has {len(made)} bins and the target {len(true)}. Both must be {_SPECTRUM}.")
-    finite = true[np.isfinite(true)] if np.isfinite(true).any() else np.zeros(1)
-    low, high = float(finite.min()) if vmin is None else vmin, float(finite.max()) if vmax is None else vmax
-    shared = min(made.shape[1], true.shape[1])
+    output_grid, target_grid = canvas.as_grid(output, _SPECTROGRAM_AXES), canvas.as_grid(target, _SPECTROGRAM_AXES)
+    if len(output_grid) != len(target_grid):
+        raise DataError(
+            f"The output has {len(output_grid)} bins and the target {len(target_grid)}. "
+            f"Both must be {_SPECTROGRAM_AXES}."
+        )
+    finite = target_grid[np.isfinite(target_grid)] if np.isfinite(target_grid).any() else np.zeros(1)
+    low = float(finite.min()) if vmin is None else vmin
+    high = float(finite.max()) if vmax is None else vmax
+    shared = min(output_grid.shape[1], target_grid.shape[1])
     with np.errstate(invalid="ignore"):
-        error = np.abs(made[:, :shared] - true[:, :shared])
-    figure, rows = canvas.start(3, 1, (10, 6), title, sharex=True)
-    parts = {"Target": (true, low, high), "Output": (made, low, high), "Error": (error, 0, high - low)}
+        error = np.abs(output_grid[:, :shared] - target_grid[:, :shared])
+    figure, rows = canvas.new_figure(3, 1, (10, 6), title, sharex=True)
+    parts = {"Target": (target_grid, low, high), "Output": (output_grid, low, high), "Error": (error, 0, high - low)}
     for axes, (label, (grid, bottom, top)) in zip(rows, parts.items(), strict=True):
-        figure.colorbar(canvas.heat_map(axes, grid, bottom, top), pad=0.01)
+        figure.colorbar(canvas.draw_heat_map(axes, grid, bottom, top), pad=0.01)
         axes.set_ylabel(label)
-    rows[-1].set(xlabel="Frame", xlim=(-0.5, max(made.shape[1], true.shape[1]) - 0.5))
-    return canvas.deliver(figure, to)
+    rows[-1].set(xlabel="Frame", xlim=(-0.5, max(output_grid.shape[1], target_grid.shape[1]) - 0.5))
+    return canvas.output_figure(figure, to)
 
 
 def panels(
     arrays: Any, *, labels: Sequence[str] | None = None, title: str | None = None, to: StrPath = "figure"
 ) -> Any:
     """Two-dimensional arrays side by side, each on its own scale, with the first row at the bottom."""
-    grids = [canvas.as_grid(each, "[rows, columns] for each panel") for each in _several(arrays, labels, whole=2)]
-    figure, columns = canvas.start(1, len(grids), (min(5.5 * len(grids), 22), 4), title)
+    grids = [
+        canvas.as_grid(each, "[rows, columns] for each panel")
+        for each in _split_into_panels(arrays, labels, panel_ndim=2)
+    ]
+    figure, columns = canvas.new_figure(1, len(grids), (min(5.5 * len(grids), 22), 4), title)
     for index, (axes, grid) in enumerate(zip(columns, grids, strict=True)):
-        figure.colorbar(canvas.heat_map(axes, grid, None, None), pad=0.01)
-        axes.set_title(labels[index] if labels else "", **canvas.as_text())
-    return canvas.deliver(figure, to)
+        figure.colorbar(canvas.draw_heat_map(axes, grid, None, None), pad=0.01)
+        axes.set_title(labels[index] if labels else "", **canvas.text_options())
+    return canvas.output_figure(figure, to)
 
 
 def alignment(
@@ -74,32 +81,32 @@ def alignment(
     grid = canvas.as_grid(weights, "[frames, tokens]").T
     if tokens is not None and len(tokens) != len(grid):
         raise DataError(f"There are {len(tokens)} tokens for weights [frames, tokens] of {list(grid.T.shape)}.")
-    figure, (axes,) = canvas.start(1, 1, (7, min(max(4.5, 0.16 * len(tokens or ())), 40)), title)
-    figure.colorbar(canvas.heat_map(axes, grid, 0, 1), pad=0.01)
+    figure, (axes,) = canvas.new_figure(1, 1, (7, min(max(4.5, 0.16 * len(tokens or ())), 40)), title)
+    figure.colorbar(canvas.draw_heat_map(axes, grid, 0, 1), pad=0.01)
     axes.set(xlabel="Frame", ylabel="Token")
     if tokens is not None:
-        axes.set_yticks(range(len(grid)), list(tokens), **canvas.as_text())
-    return canvas.deliver(figure, to)
+        axes.set_yticks(range(len(grid)), list(tokens), **canvas.text_options())
+    return canvas.output_figure(figure, to)
 
 
 def probabilities(
     arrays: Any, *, labels: Sequence[str] | None = None, title: str | None = None, to: StrPath = "figure"
 ) -> Any:
     """A heat map from 0 to 1 for an array, or for each of a list. Leading axes become rows: frame 1 and up."""
-    grids = [np.atleast_1d(canvas.as_array(each)) for each in _several(arrays, labels, whole=None)]
-    figure, rows = canvas.start(len(grids), 1, (5, 5 * len(grids)), title)
+    grids = [np.atleast_1d(canvas.as_array(each)) for each in _split_into_panels(arrays, labels, panel_ndim=None)]
+    figure, rows = canvas.new_figure(len(grids), 1, (5, 5 * len(grids)), title)
     for index, (axes, grid) in enumerate(zip(rows, grids, strict=True)):
         frames = grid.reshape(-1, grid.shape[-1])
-        figure.colorbar(canvas.heat_map(axes, frames, 0, 1, "Blues"), pad=0.01)
+        figure.colorbar(canvas.draw_heat_map(axes, frames, 0, 1, "Blues"), pad=0.01)
         ticks = range(0, len(frames), len(frames) // 20 + 1)
         axes.set_yticks(ticks, [f"Frame {tick + 1}" for tick in ticks])
-        axes.set_title(labels[index] if labels else "", **canvas.as_text())
-    return canvas.deliver(figure, to)
+        axes.set_title(labels[index] if labels else "", **canvas.text_options())
+    return canvas.output_figure(figure, to)
 
 
-def _several(arrays: Any, labels: Sequence[str] | None, *, whole: int | None) -> list[Any]:
-    """A list as it is. An array is one item, unless it has more axes than `whole`."""
-    found = list(arrays) if isinstance(arrays, list | tuple) or (whole and arrays.ndim > whole) else [arrays]
+def _split_into_panels(arrays: Any, labels: Sequence[str] | None, *, panel_ndim: int | None) -> list[Any]:
+    """One array for each panel. A single array is one panel, unless it has more axes than `panel_ndim`."""
+    found = list(arrays) if isinstance(arrays, list | tuple) or (panel_ndim and arrays.ndim > panel_ndim) else [arrays]
     if not 0 < len(found) <= 64:
         raise DataError(f"A figure takes 1 to 64 panels, not {len(found)}.")
     if labels is not None and (isinstance(labels, str) or len(labels) != len(found)):

@@ -5,35 +5,59 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import xxhash
 
-from dalsegno import durations, files
+from dalsegno import files, overwrite, units
 from dalsegno.errors import Error
 
+_SIGNATURE = b"\n<!-- Written by dalsegno. Checksum: "
+# The first version's pages have no signature, but all have this in their head.
+_VERSION_1_MARK = b":root { --page: #f7f7f5; --card: #fff; --text: #1d1d22;"
 
-def write(path: Path, template: str, **values: Any) -> None:
-    """Replace `path` with the page."""
+
+def render(template: str, **values: Any) -> bytes:
+    """A template's text, in UTF-8."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dalsegno.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters |= {"time": durations.words, "count": "{:,}".format}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters |= {"time": units.format_duration, "count": "{:,}".format}
+    return environment.get_template(template).render(values).encode(errors="backslashreplace")
+
+
+def write(path: Path, template: str, **values: Any) -> None:
+    """Write the page to `path`. A page there that is not ours, or has been edited, is kept under another name."""
+    page = render(template, **values)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path, durable=False, contested=True) as draft:
-            draft.write_bytes(environment.get_template(template).render(values).encode(errors="backslashreplace"))
+        files.make_folder(path.parent)
+        with (
+            overwrite.keep_user_file(path, _is_own_page),
+            files.atomic_write(path, durable=False, concurrent=True) as temporary,
+        ):
+            temporary.write_bytes(page + _SIGNATURE + _checksum(page))
     except OSError as error:
         raise Error(f"{path} cannot be written: {error.strerror}. Check the folder and the free space.") from error
 
 
 def require_html(path: Path) -> None:
     """Refuse a name that may well be one of the user's own files."""
+    files.refuse_url(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise Error(f"{path} is no name for a page. End it in .html.")
 
 
-def data_uri(data: bytes, kind: str) -> str:
-    """A file's contents as an address."""
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+def data_uri(data: bytes, mime_type: str) -> str:
+    """A file's contents as a `data:` URI."""
+    return f"data:{mime_type};base64,{base64.b64encode(data).decode()}"
+
+
+def _checksum(page: bytes) -> bytes:
+    return f"{xxhash.xxh3_64_hexdigest(page)} -->\n".encode()
+
+
+def _is_own_page(path: Path) -> bool:
+    contents = path.read_bytes()
+    page, signature, checksum = contents.rpartition(_SIGNATURE)
+    return checksum == _checksum(page) if signature else _VERSION_1_MARK in contents[:8192]

@@ -8,44 +8,48 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-EXIT_UNFINISHED = 75  # EX_TEMPFAIL: start me again.
+EXIT_UNFINISHED = 75  # EX_TEMPFAIL: the job should be launched again.
 
 _FROM_SCHEDULERS = [signal.Signals[name] for name in ("SIGTERM", "SIGUSR1", "SIGBREAK") if hasattr(signal, name)]
 _ALL = [signal.SIGINT, *_FROM_SCHEDULERS]
 
 
-class Signals:
-    """Handlers for the life of a run. Python allows them in the main thread only; elsewhere this does nothing.
+class SignalHandler:
+    """The handler of termination signals during a run. Outside the main thread, Python allows none.
 
     Attributes:
-        reason: Why the loop should save and leave, once it should.
-        impatient: Ctrl-C came twice, so nothing is to be waited for.
+        reason: Why the loop should save and exit, once it should.
+        forced: Ctrl-C came twice, so nothing is to be waited for.
     """
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self.impatient = False
-        self._owner = os.getpid()
-        self._deferring = self._interrupted = False
+        self.forced = False
+        self._pid = os.getpid()
+        self._in_loop = self._interrupted = False
         self._previous: dict[int, Any] = {}
         self._received: set[int] = set()
         self._install(_FROM_SCHEDULERS)
 
-    def defer(self) -> None:
-        """The loop begins. Ctrl-C is taken only now, since a notebook resets its handler for every cell."""
-        self._deferring = True
+    def enter_loop(self) -> None:
+        """Defer signals to the end of a step. Ctrl-C is taken only now, as a notebook resets it for every cell."""
+        self._in_loop = True
         self._install([signal.SIGINT])
 
-    def resume(self) -> None:
-        """The loop is over."""
-        self._deferring = False
+    def exit_loop(self) -> None:
+        """Act on signals at once again."""
+        self._in_loop = False
         self._restore([signal.SIGINT])
 
-    def release(self) -> None:
+    def request_exit(self, reason: str) -> None:
+        """Note why the process must exit. The first reason stands."""
+        self.reason = self.reason or reason
+
+    def uninstall(self) -> None:
         """Put all earlier handlers back."""
         self._restore(_ALL)
 
-    def pass_on(self) -> None:
+    def call_previous_handlers(self) -> None:
         """Call the script's own handlers for what came, such as a launcher's that requeues the job."""
         while self._received:
             number = self._received.pop()
@@ -63,34 +67,35 @@ class Signals:
                     signal.signal(number, self._previous[number] or signal.SIG_DFL)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if os.getpid() != self._owner:  # A forked child, such as a Pool's, acts as if we had never been here.
+        if os.getpid() != self._pid:  # A forked child, such as a Pool's, acts as if we had never been here.
             signal.signal(number, self._previous[number] or signal.SIG_DFL)
             signal.raise_signal(number)
             return
         if number != signal.SIGINT:
             self._received.add(number)
-            self.reason = self.reason or signal.Signals(number).name
-            if not self._deferring:
-                self.pass_on()
+            self.request_exit(signal.Signals(number).name)
+            if not self._in_loop:
+                self.call_previous_handlers()
                 raise SystemExit(EXIT_UNFINISHED)
         elif self._interrupted:
-            self.impatient = True
+            self.forced = True
             raise KeyboardInterrupt
         else:
-            self._interrupted, self.reason = True, self.reason or "Ctrl-C"
+            self._interrupted = True
+            self.request_exit("Ctrl-C")
             with suppress(OSError):  # Not `print`: the interrupted code may be in the middle of one.
                 os.write(2, b"\nFinishing this step and saving. Press Ctrl-C again to leave at once.\n")
 
 
 def shield_worker() -> None:
     """Let a loader worker outlive a signal to the whole process group, so that the step can be finished."""
-    if not _forks.shielded:
+    if not _fork_hooks.shielded:
         for number in _ALL:
             signal.signal(number, signal.SIG_IGN)
 
 
-class _Forks:
-    """Shields the workers of any `DataLoader` that forks during a run, a validation loader's too, from birth."""
+class _WorkerForkHooks:
+    """Fork hooks that block signals in the workers of any `DataLoader` during a run, a validation loader's too."""
 
     def __init__(self) -> None:
         self.shielded = False
@@ -99,7 +104,7 @@ class _Forks:
             os.register_at_fork(before=self._before, after_in_parent=self._in_parent, after_in_child=self._in_child)
 
     def _before(self) -> None:
-        if not isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), Signals):
+        if not isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), SignalHandler):
             return
         frame: FrameType | None = sys._getframe()
         for _ in range(8):  # As far as a DataLoader's own call of `Process.start`, and no further.
@@ -115,10 +120,10 @@ class _Forks:
     def _in_child(self) -> None:
         if self._masks.pop(threading.get_ident(), None) is not None:
             self.shielded = True
-            threading.Thread(target=_obey_only, args=(os.getppid(),), daemon=True).start()
+            threading.Thread(target=_exit_on_parent_sigterm, args=(os.getppid(),), daemon=True).start()
 
 
-def _obey_only(parent: int) -> None:
+def _exit_on_parent_sigterm(parent: int) -> None:
     """A DataLoader ends a stuck worker with SIGTERM, so the parent's own signal must still work."""
     if sys.platform == "linux":
         while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent and os.getppid() == parent:
@@ -126,4 +131,4 @@ def _obey_only(parent: int) -> None:
         os._exit(0)
 
 
-_forks = _Forks()
+_fork_hooks = _WorkerForkHooks()

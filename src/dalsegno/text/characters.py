@@ -1,4 +1,4 @@
-"""Bringing the many ways to type a character down to one."""
+"""Unicode normalization: bringing the many ways to type a character down to one."""
 
 import functools
 import re
@@ -7,9 +7,21 @@ import unicodedata
 HANZI = "〇\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af"
 PUNCTUATION = "!(),-.:;?"
 
-_KEPT = "，！？；（）…²³™″"  # Folded, these would join 1 and 200 to "1,200", and make 102 of "10²".
+_NOT_FOLDED = "，！？；（）…²³™″"  # Folded, these would join 1 and 200 to "1,200", and make 102 of "10²".
 _AREAS = {"㎟": "mm²", "㎠": "cm²", "㎡": "m²", "㎢": "km²", "㎤": "cm³", "㎥": "m³"}
-_SAME = {"’": "'", "‘": "'", "ʼ": "'", "´": "'", "−": "-", "‐": "-", "‑": "-", "–": "-", "〜": "~", "º": "°", "⁄": "/"}
+_EQUIVALENTS = {
+    "’": "'",
+    "‘": "'",
+    "ʼ": "'",
+    "´": "'",
+    "−": "-",
+    "‐": "-",
+    "‑": "-",
+    "–": "-",
+    "〜": "~",
+    "º": "°",
+    "⁄": "/",
+}
 _MARKS = str.maketrans(
     dict(zip("，、。！？；（）…—―[]【】〔〕~", ",,.!?;().,,()()(),", strict=True))
     | dict.fromkeys('"“”„«»‹›《》〈〉「」『』`·・•_/|¡¿', " ")
@@ -24,38 +36,40 @@ def has_hanzi(text: str) -> bool:
     return re.search(f"[{HANZI}]", text) is not None
 
 
-def folded(text: str) -> str:
-    """With ordinary digits, letters and spaces for full-width and other forms, and nothing invisible."""
-    return "".join(map(_folded, unicodedata.normalize("NFC", text)))
+def fold_unicode(text: str) -> str:
+    """Replace full-width and other forms with ordinary digits, letters and spaces, and remove what is invisible."""
+    return "".join(map(_fold_character, unicodedata.normalize("NFC", text)))
 
 
 @functools.lru_cache(2**14)
-def _folded(character: str) -> str:
+def _fold_character(character: str) -> str:
     if character.isspace():
         return " "
     if unicodedata.category(character) == "Cf" or "\ufe00" <= character <= "\ufe0f":
         return ""
     if character.isdecimal():
         return str(unicodedata.decimal(character))
-    if character in _KEPT or character in _AREAS:
+    if character in _NOT_FOLDED or character in _AREAS:
         return _AREAS.get(character, character)
-    plain = "".join(_SAME.get(each, each) for each in _SAME.get(character) or unicodedata.normalize("NFKC", character))
+    plain = "".join(
+        _EQUIVALENTS.get(each, each) for each in _EQUIVALENTS.get(character) or unicodedata.normalize("NFKC", character)
+    )
     return f" {plain} " if unicodedata.category(character) == "No" else plain  # "1½" is not 11/2.
 
 
-def unspaced(text: str) -> str:
-    """Without the spaces between hanzi that transcripts for recognition have. They would part 银 from 行."""
+def remove_hanzi_spaces(text: str) -> str:
+    """Remove the spaces between hanzi that transcripts for recognition have. They would part 银 from 行."""
     return re.sub(f"(?<=[{HANZI}]) +(?=[{HANZI}])", "", text)
 
 
-def unaccented(text: str) -> str:
-    """Latin letters without their accents. Other alphabets keep theirs."""
+def strip_accents(text: str) -> str:
+    """Remove the accents of Latin letters. Other alphabets keep theirs."""
     bare = re.sub(r"(?<=[A-Za-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", text))
     return unicodedata.normalize("NFC", bare).translate(_UNACCENTED)
 
 
-def plainly_punctuated(text: str) -> str:
-    """With only the marks in `PUNCTUATION`, one at a time. Quotes go, and an apostrophe stays inside a word."""
+def normalize_punctuation(text: str) -> str:
+    """Leave only the marks in `PUNCTUATION`, one at a time. Quotes go, and an apostrophe stays inside a word."""
     text = re.sub(r"(?<![A-Za-z])'|'(?![A-Za-z])", " ", text)
     text = re.sub(r"--+|(?<= )-(?= )|[—―]+", ", ", text).translate(_MARKS)
     return re.sub(r"([!,.:;?])(?: *+[!,.:;?])+", lambda run: max(run[0], key=" ,:;.!?".index), text)

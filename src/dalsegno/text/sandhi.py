@@ -1,4 +1,4 @@
-"""The tones that Mandarin syllables take beside one another."""
+"""Tone sandhi: the tones that Mandarin syllables take beside one another."""
 
 import itertools
 import re
@@ -19,58 +19,66 @@ _NOT_VERBS = f"{_DIGITS}十百千万两一不"
 
 
 def apply(text: str, syllables: Sequence[str | None], words: Sequence[str], fixed: Collection[int]) -> list[str | None]:
-    """The spoken tone of each character. Those at the `fixed` places keep theirs, and still act on the others."""
-    books, spoken = dictionaries.load(), list(syllables)
+    """Each character's syllable with its spoken tone. Those at the `fixed` indices keep theirs, and affect others."""
+    resources, spoken = dictionaries.load(), list(syllables)
     bounds = list(itertools.pairwise([0, *itertools.accumulate(map(len, words))]))
 
-    def tone(place: int) -> str:
+    def tone_at(index: int) -> str:
         """The first tone of a character's reading; nothing for what is not a syllable."""
-        return (spoken[place] or " ").split(" ")[0][-1:] if 0 <= place < len(text) else ""
+        return (spoken[index] or " ").split(" ")[0][-1:] if 0 <= index < len(text) else ""
 
-    def change(place: int, new: str) -> None:
-        if place not in fixed and (syllable := spoken[place]):
-            spoken[place] = syllable[:-1] + new
+    def set_tone(index: int, new: str) -> None:
+        if index not in fixed and (syllable := spoken[index]):
+            spoken[index] = syllable[:-1] + new
 
-    def is_between_twins(place: int) -> bool:
-        """看一看 and 好不好, but not 一个一个, 不管不管 or 一动不动."""
-        before = text[place - 1 : place]
-        repeats = text[place - 2] in (text[place], "一") if place > 1 else False
+    def is_inside_reduplication(index: int) -> bool:
+        """True in 看一看 and 好不好, but not in 一个一个, 不管不管 or 一动不动."""
+        before = text[index - 1 : index]
+        repeats = text[index - 2] in (text[index], "一") if index > 1 else False
         return (
-            bool(tone(place - 1)) and before == text[place + 1 : place + 2] and before not in _NOT_VERBS and not repeats
+            bool(tone_at(index - 1))
+            and before == text[index + 1 : index + 2]
+            and before not in _NOT_VERBS
+            and not repeats
         )
 
     numbering = {match.start() for match in _NUMBERING.finditer(text)}
-    # A word's last 一 stays, as in 统一 and 万一, unless jieba has only joined it to a pointer: 这一天.
+    # A word's last 一 stays, as in 统一 and 万一, unless jieba has only joined it to a demonstrative: 这一天.
     numbering |= {
         end - 1 for start, end in bounds if end - start > 1 and text[end - 2] not in "这那哪每另某上下前后又有"
     }
-    for place, character in enumerate(text):
-        if syllables[place] != {"一": "yi1", "不": "bu4"}.get(character, ""):
+    for index, character in enumerate(text):
+        if syllables[index] != {"一": "yi1", "不": "bu4"}.get(character, ""):
             continue
-        following = "4" if text[place + 1 : place + 2] == "个" else tone(place + 1)
-        if is_between_twins(place):
-            change(place, "5")
-        elif character == "不" or (place not in numbering and following not in ("", "5")):
-            change(place, "2" if following == "4" else "4")
+        following = "4" if text[index + 1 : index + 2] == "个" else tone_at(index + 1)
+        if is_inside_reduplication(index):
+            set_tone(index, "5")
+        elif character == "不" or (index not in numbering and following not in ("", "5")):
+            set_tone(index, "2" if following == "4" else "4")
 
-    def third(start: int, end: int) -> None:
-        """Inner parts first: 展览|馆 is 2 2 3, and 小|老虎 is 3 2 3."""
+    def apply_third_tone_sandhi(start: int, end: int) -> None:
+        """Apply third-tone sandhi, to inner parts first: 展览|馆 is 2 2 3, and 小|老虎 is 3 2 3."""
         if end - start > 1:
             word = text[start:end]
-            leads = len(word) == 2 or (len(word) == 3 and books.is_word(word[1:]) and not books.is_word(word[:2]))
+            leads = len(word) == 2 or (
+                len(word) == 3 and resources.is_word(word[1:]) and not resources.is_word(word[:2])
+            )
             cut = start + (1 if leads else 2)
-            third(start, cut)
-            third(cut, end)
-            join(cut)
+            apply_third_tone_sandhi(start, cut)
+            apply_third_tone_sandhi(cut, end)
+            raise_third_tone_before(cut)
 
-    def join(place: int) -> None:
-        is_weakened = tone(place) == "5" and place not in fixed and not _UNRAISED.match(text, place)
-        if tone(place - 1) == "3" and (books.usual(text[place]) or "" if is_weakened else tone(place)).endswith("3"):
-            change(place - 1, "2")
+    def raise_third_tone_before(index: int) -> None:
+        is_neutral = tone_at(index) == "5" and index not in fixed and not _UNRAISED.match(text, index)
+        if tone_at(index - 1) != "3":
+            return
+        underlying = (resources.default_reading(text[index]) or "") if is_neutral else tone_at(index)
+        if underlying.endswith("3"):
+            set_tone(index - 1, "2")
 
     for start, end in bounds:
         for part in range(start, end, 8):  # A "word" may be any run of letters, and recursion has a limit.
-            third(part, min(part + 8, end))
+            apply_third_tone_sandhi(part, min(part + 8, end))
     for start, _ in reversed(bounds):
-        join(start)
+        raise_third_tone_before(start)
     return spoken

@@ -14,13 +14,20 @@ def split(pronunciation: str, longest: int, breaks: str = "") -> Iterator[tuple[
     ends = re.escape(".!?" + breaks)
     for match in re.finditer(rf"([^{ends}]+)([{ends}]?)(?:(?<=[.!?])\))?", pronunciation):
         body, mark = match.groups()
-        parts = list(_halved((body + mark * (mark not in breaks)).strip(), longest))
+        if mark not in breaks:
+            body += mark
+        parts = list(_bisect(body.strip(), longest))
         for number, part in enumerate(parts, 1):
-            if any(map(str.isalnum, part)):
-                yield part, (mark if number == len(parts) else part[-1] if part[-1] in ",;:" else "") or " "
+            if not any(map(str.isalnum, part)):
+                continue
+            if number == len(parts):
+                yield part, mark or " "
+            else:
+                yield part, part[-1] if part[-1] in ",;:" else " "
 
 
-def _halved(text: str, longest: int) -> Iterator[str]:
+def _bisect(text: str, longest: int) -> Iterator[str]:
+    """Cut the text in halves, at pauses or else between words, until each part is short enough."""
     pending = [text]
     while pending:
         text = pending.pop()

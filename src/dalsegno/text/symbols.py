@@ -8,13 +8,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from dalsegno import files
-from dalsegno.errors import CheckpointError, DataError, listing
+from dalsegno.errors import CheckpointError, DataError, format_list
 from dalsegno.text import arpabet, characters
-from dalsegno.text.frontend import Reading
+from dalsegno.text.frontend import FrontendOutput
 
 PAD = "<pad>"
 STANDARD = (PAD, *f" '{characters.PUNCTUATION}{string.ascii_letters}12345", *(f"@{phone}" for phone in arpabet.PHONES))
+# Unicode's blocks of IPA letters, modifier letters and diacritics, and what IPA and espeak-ng take from elsewhere.
+IPA = (*map(chr, range(0x250, 0x363)), *"æðøħŋœβεθχᵊᵐᵑᵝᶣᶬᶮᶯᶰᵻᵿⁿⱱǀǁǂǃ‖‿↑↓→↗↘06789")
 _VERSION = 1
+
+
+def names_for(language: str) -> tuple[str, ...]:
+    """All the symbols that a `Frontend` writes in a language."""
+    return (*STANDARD, *IPA) if language == "ipa" else STANDARD
 
 
 def split(pronunciation: str) -> list[tuple[int, str]]:
@@ -26,33 +33,38 @@ def split(pronunciation: str) -> list[tuple[int, str]]:
     return found
 
 
-def located(symbol: str, offset: int, source: str | Reading) -> str:
-    """A symbol and where it is, counted from 1: in the text as it was written if it is there."""
+def _describe_position(symbol: str, offset: int, source: str | FrontendOutput) -> str:
+    """Describe a symbol and its position, counted from 1, in the text as it was written if it is there."""
     name = f"{symbol!r}" + (f" (U+{ord(symbol):04X})" if len(symbol) == 1 and not symbol.isascii() else "")
     if isinstance(source, str):
         return f"{name} at position {offset + 1}"
     if not (source.language == "zh" and symbol in string.ascii_lowercase + string.digits):
         for character in dict.fromkeys(source.text):
-            if symbol.lower() in (characters.plainly_punctuated(characters.folded(character)) + character).lower():
+            if (
+                symbol.lower()
+                in (characters.normalize_punctuation(characters.fold_unicode(character)) + character).lower()
+            ):
                 return f"{name} at position {source.text.index(character) + 1}"
     word = source.pronunciation[:offset].rpartition(" ")[2] + source.pronunciation[offset:].partition(" ")[0]
     return f"{name} in {word[:40]!r}, at position {offset + 1} of the pronunciation"
 
 
 class Symbols:
-    """Symbols in the order of their ids. Track it, and it is saved with the model.
+    """A symbol table, with the symbols in the order of their ids. Track it, and it is saved with the model.
 
     By default it has all that `Frontend` writes, and padding is 0. A table without `<pad>` gets it as its last id.
     """
 
     def __init__(self, names: Iterable[str] = STANDARD) -> None:
-        self._take(list(names))
+        self._set_names(list(names))
 
-    def _take(self, names: list[str]) -> None:
-        self.names = (*names, *[PAD] * (PAD not in names))
+    def _set_names(self, names: list[str]) -> None:
+        self.names = tuple(names) if PAD in names else (*names, PAD)
         self._ids = {name: number for number, name in enumerate(self.names)}
-        if twice := [name for number, name in enumerate(self.names) if self._ids[name] != number]:
-            raise DataError(f"A symbol may have only one id, and these have several: {listing(map(repr, twice))}.")
+        if duplicates := [name for number, name in enumerate(self.names) if self._ids[name] != number]:
+            raise DataError(
+                f"A symbol may have only one id, and these have several: {format_list(map(repr, duplicates))}."
+            )
         self.pad_id = self._ids[PAD]
 
     @classmethod
@@ -61,8 +73,11 @@ class Symbols:
         text = files.read_text(Path(path), max_bytes=2**22, error=DataError)
         try:
             content = {key.upper(): value for key, value in json.loads(text).items()}
-            tables = [{int(number): name for name, number in content["VOCAB"].items()}] if "VOCAB" in content else []
-            tables += [{int(key): name for key, name in content["IVOCAB"].items()}] if "IVOCAB" in content else []
+            tables = []
+            if "VOCAB" in content:
+                tables.append({int(number): name for name, number in content["VOCAB"].items()})
+            if "IVOCAB" in content:
+                tables.append({int(number): name for number, name in content["IVOCAB"].items()})
             table = tables[0]
         except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError) as error:
             detail = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""
@@ -71,15 +86,15 @@ class Symbols:
             ) from error
         if table != tables[-1]:
             raise DataError(f"{path}: VOCAB and IVOCAB disagree. Remove the one that the model was not trained with.")
-        is_whole = len(table) == len(content.get("VOCAB", table)) and sorted(table) == list(range(len(table)))
-        if not (table and is_whole and all(isinstance(name, str) and name for name in table.values())):
+        is_contiguous = len(table) == len(content.get("VOCAB", table)) and sorted(table) == list(range(len(table)))
+        if not (table and is_contiguous and all(isinstance(name, str) and name for name in table.values())):
             raise DataError(f"{path}: the ids must run from 0 without a gap, and each must have one symbol.")
         return cls(table[number] for number in range(len(table)))
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def encode(self, source: str | Reading) -> list[int]:
+    def encode(self, source: str | FrontendOutput) -> list[int]:
         """The ids of a pronunciation, or of what a `Frontend` returned.
 
         Raises:
@@ -87,31 +102,31 @@ class Symbols:
         """
         if unknown := self.unknown(source):
             raise DataError(
-                f"There is no symbol for {listing(unknown)}. Remove it, write it in words, or give a pronunciation "
+                f"There is no symbol for {format_list(unknown)}. Remove it, write it in words, or give a pronunciation "
                 "in braces or in a lexicon."
             )
         return [self._ids[name] for _, name in split(source if isinstance(source, str) else source.pronunciation)]
 
-    def unknown(self, source: str | Reading) -> list[str]:
+    def unknown(self, source: str | FrontendOutput) -> list[str]:
         """Each symbol that the table lacks, with its first position."""
         found = split(source if isinstance(source, str) else source.pronunciation)
         firsts = {name: offset for offset, name in reversed(found) if name not in self._ids}
-        return [located(name, firsts[name], source) for name in sorted(firsts, key=firsts.__getitem__)[:100]]
+        return [_describe_position(name, firsts[name], source) for name in sorted(firsts, key=firsts.__getitem__)[:100]]
 
     def decode(self, ids: Any) -> list[str]:
         """The symbols for a list, array or tensor of ids, without padding."""
         numbers = ids.tolist() if hasattr(ids, "tolist") else list(ids)
-        for place, number in enumerate(numbers, 1):
+        for position, number in enumerate(numbers, 1):
             if not (hasattr(number, "__index__") and 0 <= number < len(self)):
-                raise DataError(f"{number!r} at position {place} is not an id. They run from 0 to {len(self) - 1}.")
+                raise DataError(f"{number!r} at position {position} is not an id. They run from 0 to {len(self) - 1}.")
         return [self.names[number] for number in numbers if number != self.pad_id]
 
     def state_dict(self) -> dict[str, Any]:
-        """For `Run`."""
+        """The state that `run.track` saves."""
         return {"version": _VERSION, "names": list(self.names)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """For `Run`."""
+        """Restore what `state_dict` returned."""
         if state["version"] > _VERSION:
             raise CheckpointError("The symbol table was written by a later dalsegno. Upgrade to read it.")
-        self._take(list(state["names"]))
+        self._set_names(list(state["names"]))

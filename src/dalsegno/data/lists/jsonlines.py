@@ -2,56 +2,66 @@
 
 import functools
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dalsegno.data.clips import Listing
 from dalsegno.data.lists import fields
-from dalsegno.errors import DataError, listing
+from dalsegno.errors import DataError, format_list
 
-_BOOKKEEPING = {"key", "source", "source_start", "source_end"}  # WeNet's and our own.
+_IGNORED_KEYS = {"key", "source", "source_start", "source_end", "source_clipped"}  # WeNet's and our own.
 
 
-def read(source: Path, text: str) -> Listing:
-    """A line that is not a JSON object is a problem of its own."""
-    result, records = Listing("JSON Lines"), []
+def parse(source: Path, text: str) -> fields.ListEntries:
+    """Parse a JSON list. Each line that is not a JSON object is reported as a problem."""
+    entries = fields.ListEntries(source, "JSON Lines")
     keys: set[str] = set()
-    assign = functools.cache(fields.assign)
-    for line, row in _rows(source, text):
-        chosen = assign(tuple(row)) if isinstance(row, dict) else {}
-        values = {field: row[key] for field, key in chosen.items() if row[key] is not None}
-        if isinstance(values.get("path"), dict):  # As Hugging Face exports an audio column.
-            values["path"] = values["path"].get("path") or ""
-        if not isinstance(row, dict):
-            cause = f"it is not valid JSON ({row})" if isinstance(row, Exception) else "it is not a JSON object"
-        elif nested := [chosen[field] for field, value in values.items() if isinstance(value, dict | list)]:
-            cause = f"its '{nested[0]}' is not text or a number"
-        else:
-            if not values.get("text"):  # An empty `normalized_text` gives way to `text`.
-                other = assign(tuple(key for key in row if isinstance(row[key], str) and row[key])).get("text")
-                values["text"] = row[other] if other else ""
-            keys.update(row)
-            records.append(fields.Record(line, {field: str(value).strip() for field, value in values.items()}))
+
+    @functools.lru_cache(maxsize=1024)
+    def assign(names: tuple[str, ...]) -> dict[str, str]:
+        keys.update(names)
+        return fields.match_fields(names)
+
+    for line, row in _parse_rows(source, text):
+        try:
+            if not isinstance(row, dict):
+                raise ValueError(
+                    f"it is not valid JSON ({row})" if isinstance(row, Exception) else "it is not a JSON object"
+                )
+            values = {
+                field: value.strip() if isinstance(value := row[key], str) else _format_value(field, key, value)
+                for field, key in assign(tuple(row)).items()
+            }
+        except ValueError as error:
+            entries.reject(line, str(error), 'Write each line like {"path": "a.wav", "text": "..."}')
             continue
-        result.problems.append(
-            fields.malformed(source, line, cause, 'Write each line like {"path": "a.wav", "text": "..."}')
-        )
-    if unused := sorted(key for key in keys - _BOOKKEEPING if not fields.is_known(key)):
-        result.notes.append(f"Keys that are not used: {listing(unused)}.")
-    fields.add_clips(result, source, records)
-    return result
+        if not values.get("text"):  # An empty `normalized_text` gives way to `text`.
+            other = assign(tuple(key for key in row if isinstance(row[key], str) and row[key])).get("text")
+            values["text"] = row[other].strip() if other else ""
+        entries.add(line, values)
+    if unused := sorted(key for key in keys - _IGNORED_KEYS if not fields.is_known_field(key)):
+        entries.scan.notes.append(f"Keys that are not used: {format_list(unused)}.")
+    return entries
 
 
-def _rows(source: Path, text: str) -> Iterator[tuple[int, Any]]:
+def _format_value(field: str, key: str, value: Any) -> str:
+    if field == "path" and isinstance(value, dict):  # As Hugging Face exports an audio column.
+        value = value.get("path")
+    if isinstance(value, dict | list):
+        raise ValueError(f"its '{key}' is not text or a number")
+    return "" if value is None else str(value).strip()
+
+
+def _parse_rows(source: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Each row, or its error. The items of an array are numbered as if they were lines."""
-    if text.lstrip().startswith("["):
+    if re.match(r"\s*\[", text):
         try:
             yield from enumerate(json.loads(text), 1)
         except (ValueError, RecursionError) as error:
             raise DataError(f"{source} is not valid JSON: {error}. Correct it there.") from error
         return
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(fields.iter_lines(text), 1):
         if line.strip():
             try:
                 yield number, json.loads(line)

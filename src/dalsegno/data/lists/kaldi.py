@@ -1,75 +1,111 @@
 """Kaldi data folders: `wav.scp`, and `segments`, `text` and `utt2spk` where they exist."""
 
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from dalsegno.data.clips import Clip, Listing, Problem
+from dalsegno.data.clips import Clip, Problem, ScanResult
 from dalsegno.data.lists import fields
-from dalsegno.data.lists.locating import Locator
-from dalsegno.errors import listing
+from dalsegno.data.lists.audio_paths import AudioPathResolver
+from dalsegno.errors import format_list
 
 MEMBERS = ("wav.scp", "segments", "text", "utt2spk")
+_IN_ARCHIVE = re.compile(r"\.ark:\d+$")
 
 
-def read(scp: Path, read_text: Callable[[Path], str]) -> Listing:
-    """An entry that is a command is reported, and never run."""
-    result = Listing("Kaldi")
-    recordings, segments, texts, speakers = (
-        _table(path, read_text(path), result) if path.is_file() else None
-        for path in (scp, *map(scp.with_name, MEMBERS[1:]))
-    )
-    recordings, texts, speakers = recordings or {}, texts or {}, speakers or {}
-    locator = Locator(scp.parent, [(entry, None) for _, entry in recordings.values() if not _is_command(entry)])
-    result.notes += locator.notes
-    source = scp if segments is None else scp.with_name("segments")
-    for name, (line, rest) in (recordings if segments is None else segments).items():
-        recording, *times = [name] if segments is None else rest.split() or [""]
+class _Table:
+    """A Kaldi table: each line's first word, which is its key, with the rest of the line and the line's number."""
+
+    def __init__(self, path: Path, text: str, result: ScanResult) -> None:
+        self.rows: dict[str, int] = {}
+        self.lines: list[int] = []
+        self.values: list[str] = []
+        for number, key, value in _split_lines(text):
+            if key in self.rows:
+                result.problems.append(_repeated_key(path, number, key, self.lines[self.rows[key]]))
+            else:
+                self.rows[key] = len(self.lines)
+                self.lines.append(number)
+                self.values.append(value)
+
+
+def read(scp: Path, read_text: Callable[[Path], str]) -> ScanResult:
+    """Read a Kaldi data folder. An entry that is a command is reported, and never run."""
+    result = ScanResult("Kaldi")
+    recordings = utterances = _Table(scp, read_text(scp), result)
+    source = scp
+    if scp.with_name("segments").is_file():
+        source = scp.with_name("segments")
+        utterances = _Table(source, read_text(source), result)
+    texts, orphans = _read_column(scp.with_name("text"), read_text, utterances, result)
+    speakers, _ = _read_column(scp.with_name("utt2spk"), read_text, utterances, result)
+    speakers = [speaker and sys.intern(speaker) for speaker in speakers]
+    names = [entry for entry in recordings.values if entry and "\0" not in entry and not _is_command(entry)]
+    resolver = AudioPathResolver(scp, names, [None] * len(names))
+    paths: list[Path | None] = [None] * len(recordings.values)
+    for name, row in utterances.rows.items():
+        line, key, start, end = utterances.lines[row], name, 0.0, None
         try:
-            if segments is not None and len(times) not in (2, 3):
-                raise ValueError("it is not 'utterance recording start end'")
-            start, end = fields.stretch(dict(zip(("start", "end"), times, strict=False)))
-            if recording not in recordings or not recordings[recording][1] or "\0" in recordings[recording][1]:
-                raise ValueError(f"{scp.name} has no path for '{recording}'")
+            if utterances is not recordings:
+                key, start, end = _parse_segment(utterances.values[row])
+            index = recordings.rows.get(key)
+            if index is None or not (entry := recordings.values[index]) or "\0" in entry:
+                raise ValueError(f"{scp.name} has no path for '{key}'")
         except ValueError as error:
-            result.problems.append(fields.malformed(source, line, str(error), "Correct the line, or remove it"))
+            result.problems.append(fields.malformed_row(source, line, str(error), "Correct the line, or remove it"))
             continue
-        scp_line, entry = recordings[recording]
-        clip = Clip(
-            path=scp.parent / recording if _is_command(entry) else locator.find(entry, None),
-            text=texts.get(name, (0, ""))[1] or None,
-            speaker=speakers.get(name, (0, ""))[1] or None,
-            start=start,
-            end=end,
-            source=source,
-            line=line,
-        )
+        is_command = _is_command(entry)
+        path = paths[index] = paths[index] or (scp.parent / key if is_command else resolver.find(entry, None))
+        clip = Clip(path=path, text=texts[row], speaker=speakers[row], start=start, end=end, source=source, line=line)
         result.clips.append(clip)
-        if _is_command(entry):
+        if is_command:
             cause = (
                 f"its entry is a command or an archive, which is never run or opened: {' '.join(entry.split())[:100]}"
             )
             remedy = "Convert the audio once, and put the file's path in its place"
-            result.problems.append(Problem(clip.path, "command", "error", cause, remedy, scp, scp_line, clip))
-    if orphans := sorted(texts.keys() - (recordings if segments is None else segments).keys()):
+            result.problems.append(Problem(path, "command", "error", cause, remedy, scp, recordings.lines[index], clip))
+    resolver.report(result)
+    if orphans:
         result.notes.append(
-            f"{len(orphans):,} transcripts have no audio in {source.name}: {listing(orphans, limit=3)}."
+            f"{len(orphans):,} transcripts have no audio in {source.name}: {format_list(orphans, limit=3)}."
         )
     return result
 
 
+def _read_column(
+    path: Path, read_text: Callable[[Path], str], utterances: _Table, result: ScanResult
+) -> tuple[list[str | None], list[str]]:
+    """A table's value for each utterance, and those of its keys that are no utterance."""
+    values: list[str | None] = [None] * len(utterances.lines)
+    lines, orphans = [0] * len(values), []
+    for number, key, value in _split_lines(read_text(path) if path.is_file() else ""):
+        row = utterances.rows.get(key)
+        if row is None:
+            orphans.append(key)
+        elif lines[row]:
+            result.problems.append(_repeated_key(path, number, key, lines[row]))
+        else:
+            values[row], lines[row] = value or None, number
+    return values, sorted(orphans)
+
+
+def _parse_segment(value: str) -> tuple[str, float, float | None]:
+    recording, *times = value.split() or [""]
+    if len(times) not in (2, 3):
+        raise ValueError("it is not 'utterance recording start end'")
+    return recording, *fields.parse_time_range({"start": times[0], "end": times[1]})
+
+
 def _is_command(entry: str) -> bool:
-    return entry.endswith("|") or entry == "-" or re.search(r"\.ark:\d+$", entry) is not None
+    return entry.endswith("|") or entry == "-" or (".ark:" in entry and _IN_ARCHIVE.search(entry) is not None)
 
 
-def _table(path: Path, text: str, result: Listing) -> dict[str, tuple[int, str]]:
-    """Each line's first word, with its line number and the rest."""
-    table: dict[str, tuple[int, str]] = {}
-    for number, line in enumerate(text.split("\n"), 1):
+def _split_lines(text: str) -> Iterator[tuple[int, str, str]]:
+    for number, line in enumerate(fields.iter_lines(text), 1):
         if words := line.split(maxsplit=1):
-            if words[0] in table:
-                cause = f"'{words[0]}' is also on line {table[words[0]][0]}"
-                result.problems.append(fields.malformed(path, number, cause, "Remove one of the two"))
-            else:
-                table[words[0]] = number, "".join(words[1:]).strip()
-    return table
+            yield number, words[0], words[1].strip() if len(words) > 1 else ""
+
+
+def _repeated_key(path: Path, line: int, key: str, first_line: int) -> Problem:
+    return fields.malformed_row(path, line, f"'{key}' is also on line {first_line}", "Remove one of the two")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.recipes.codec import streams
-from dalsegno.recipes.codec.config import CodecConfig, Spectral
+from dalsegno.recipes.codec.config import CodecConfig, SpectralNetworkConfig
 from dalsegno.recipes.codec.quantizer import ResidualQuantizer
 from dalsegno.recipes.codec.spectral import SpectralDecoder, SpectralEncoder
 from dalsegno.recipes.codec.waveform import WaveformDecoder, WaveformEncoder
@@ -15,11 +15,11 @@ from dalsegno.recipes.codec.waveform import WaveformDecoder, WaveformEncoder
 _CHUNK = 1024  # Frames.
 
 
-class Autoencoder(nn.Module):
+class CodecAutoencoder(nn.Module):
     """An encoder, a quantiser and a decoder, with fresh weights.
 
-    `tokens` and `waves` take and give blocks on the CPU. Each chunk of frames has all the context that its network
-    can see, so there are no seams.
+    `encode_blocks` and `decode_blocks` take and give blocks on the CPU. Each chunk of frames has all the context that
+    its network can see, so there are no seams.
     """
 
     encoder: SpectralEncoder | WaveformEncoder
@@ -29,7 +29,7 @@ class Autoencoder(nn.Module):
         super().__init__()
         network, dim = config.network, config.quantizer.dim
         self.sample_rate, self.hop_length = config.sample_rate, network.hop_length
-        if isinstance(network, Spectral):
+        if isinstance(network, SpectralNetworkConfig):
             shape = network.model_dump(include={"channels", "hidden", "layers"})
             self.encoder = SpectralEncoder(config.mel, dim=dim, **shape)
             self.decoder = SpectralDecoder(config.mel, dim=dim, projections=network.projections, **shape)
@@ -39,17 +39,17 @@ class Autoencoder(nn.Module):
         self.quantizer = ResidualQuantizer(**config.quantizer.model_dump(exclude={"dropout"}))
 
     @torch.no_grad()
-    def tokens(self, wave: Iterable[Tensor], sample_rate: int, codebooks: int) -> Iterator[Tensor]:
+    def encode_blocks(self, wave: Iterable[Tensor], sample_rate: int, codebooks: int) -> Iterator[Tensor]:
         """Blocks `[codebooks, frames]` that cover the whole wave, also its last, incomplete hop."""
         hop = self.hop_length
-        wave = streams.resampled(wave, sample_rate, self.sample_rate, multiple=hop)
+        wave = streams.resample(wave, sample_rate, self.sample_rate, multiple=hop)
         for window, before in streams.windows(wave, _CHUNK * hop, self.encoder.context * hop):
             latents = self.encoder(window[None].to(self.quantizer.codes))[0, before // hop :][:_CHUNK]
             yield self.quantizer.encode(latents, codebooks).cpu()
 
-    def waves(self, tokens: Iterable[Tensor], sample_rate: int, samples: int) -> Iterator[Tensor]:
+    def decode_blocks(self, tokens: Iterable[Tensor], sample_rate: int, samples: int) -> Iterator[Tensor]:
         """The first `samples` of what the tokens stand for, at `sample_rate`."""
-        return streams.first(streams.resampled(self._decoded(tokens), self.sample_rate, sample_rate), samples)
+        return streams.truncate(streams.resample(self._decode_windows(tokens), self.sample_rate, sample_rate), samples)
 
     def fingerprint(self) -> bytes:
         """Eight bytes that stand for all that gives a token its meaning."""
@@ -59,7 +59,7 @@ class Autoencoder(nn.Module):
         return digest.digest()
 
     @torch.no_grad()
-    def _decoded(self, tokens: Iterable[Tensor]) -> Iterator[Tensor]:
+    def _decode_windows(self, tokens: Iterable[Tensor]) -> Iterator[Tensor]:
         hop = self.hop_length
         for window, before in streams.windows(tokens, _CHUNK, self.decoder.context):
             latents = self.quantizer.decode(window.to(self.quantizer.codes.device, torch.int64))

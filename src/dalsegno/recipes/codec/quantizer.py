@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dalsegno import ranks
+from dalsegno import distributed
 
 _KMEANS_ROUNDS = 10
-_IN_USE = 0.01  # Of an even share.
+_MIN_USAGE = 0.01  # Of an even share.
 
 
-class Quantized(NamedTuple):
-    """`latents` pass their gradient straight through. `residuals` are what each codebook was given."""
+class QuantizerOutput(NamedTuple):
+    """The quantizer's result. `latents` pass their gradient straight through; `residuals` are each codebook's input."""
 
     latents: Tensor
     commitment: Tensor
@@ -22,12 +22,13 @@ class Quantized(NamedTuple):
 
 
 class ResidualQuantizer(nn.Module):
-    """Latents `[..., dim]` to tokens `[codebooks, ...]`. Each codebook quantises what those before it left over.
+    """A residual vector quantizer, from latents `[..., dim]` to tokens `[codebooks, ...]`.
 
     A code is the running mean of the vectors that chose it, `sums / loads`. A load of 1 is an even share of the
     vectors, so nothing here depends on the batch size or the number of ranks.
 
-    `start` and `update` work on sums over all ranks, and never branch on what one rank saw. Every rank must call them.
+    `init_codebooks` and `update` work on sums over all ranks, and never branch on what one rank saw.
+    Every rank must call them.
     """
 
     codes: Tensor
@@ -46,13 +47,13 @@ class ResidualQuantizer(nn.Module):
         self.register_buffer("chosen", torch.zeros(codebooks, size))
         self.register_buffer("started", torch.tensor(False))
 
-    def forward(self, latents: Tensor, counts: Tensor) -> Quantized:
+    def forward(self, latents: Tensor, counts: Tensor) -> QuantizerOutput:
         """Quantise `[batch, frames, dim]`, each item with its own count of codebooks. It changes no state."""
         latents = latents.float()
         tokens, residuals = self._search(latents.detach(), len(self.codes))
-        left = residuals[counts, torch.arange(len(latents), device=latents.device)]
-        quantized = latents.detach() - left
-        return Quantized(latents - left, functional.mse_loss(latents, quantized), tokens, residuals[:-1])
+        remainder = residuals[counts, torch.arange(len(latents), device=latents.device)]
+        quantized = latents.detach() - remainder
+        return QuantizerOutput(latents - remainder, functional.mse_loss(latents, quantized), tokens, residuals[:-1])
 
     def encode(self, latents: Tensor, count: int) -> Tensor:
         """The tokens of the first `count` codebooks."""
@@ -63,64 +64,67 @@ class ResidualQuantizer(nn.Module):
         return torch.stack([self.codes[number][row] for number, row in enumerate(tokens)]).sum(0)
 
     @torch.no_grad()
-    def start(self, latents: Tensor) -> None:
+    def init_codebooks(self, latents: Tensor) -> None:
         """Set each codebook by k-means on what the ones before it leave of `latents`, if those are finite."""
         vectors = latents.float().flatten(0, -2)
-        if not ranks.summed(vectors.sum()).isfinite():
+        if not distributed.all_reduce_sum(vectors.sum()).isfinite():
             return
         for codes in self.codes:
-            codes.copy_(ranks.summed(self._drawn(vectors)))
+            codes.copy_(distributed.all_reduce_sum(self._sample_vectors(vectors)))
             for _ in range(_KMEANS_ROUNDS):
-                tally = ranks.summed(self._tally(vectors, _nearest(vectors, codes)))
-                codes.copy_(torch.where(tally[:, :1] > 0, tally[:, 1:] / tally[:, :1], codes))
-            vectors = vectors - codes[_nearest(vectors, codes)]
+                totals = distributed.all_reduce_sum(self._count_and_sum(vectors, _nearest_code(vectors, codes)))
+                codes.copy_(torch.where(totals[:, :1] > 0, totals[:, 1:] / totals[:, :1], codes))
+            vectors = vectors - codes[_nearest_code(vectors, codes)]
         self.sums.copy_(self.codes * self.loads[..., None])
         self.started.fill_(True)
 
     @torch.no_grad()
-    def update(self, quantized: Quantized) -> Tensor:
+    def update(self, residuals: Tensor, tokens: Tensor) -> Tensor:
         """Move the codes towards their vectors and revive the dead ones. Returns how many each codebook revived."""
-        pairs = zip(quantized.residuals.flatten(1, -2), quantized.tokens.flatten(1), strict=True)
-        local = torch.stack([torch.cat([self._tally(*pair), self._drawn(pair[0])], 1) for pair in pairs])
+        pairs = zip(residuals.flatten(1, -2), tokens.flatten(1), strict=True)
+        local = torch.stack(
+            [torch.cat([self._count_and_sum(*pair), self._sample_vectors(pair[0])], 1) for pair in pairs]
+        )
         size, dim = self.codes.shape[1:]
-        counts, sums, fresh = ranks.summed(local).split([1, dim, dim], -1)
+        counts, sums, fresh = distributed.all_reduce_sum(local).split([1, dim, dim], -1)
         even = counts.sum(1, keepdim=True) / size
         self.sums.lerp_(sums / even, 1 - self.decay)
         for running in (self.loads, self.chosen):
             running.lerp_((counts / even)[..., 0], 1 - self.decay)
         # Were its sums and load left as they are, the next update would put a revived code back where it died.
         dead = self.loads < self.revive_below
-        self.loads.masked_fill_(dead, grace := (1 + self.revive_below) / 2)
-        self.sums.copy_(torch.where(dead[..., None], grace * fresh, self.sums))
+        revived_load = (1 + self.revive_below) / 2
+        self.loads.masked_fill_(dead, revived_load)
+        self.sums.copy_(torch.where(dead[..., None], revived_load * fresh, self.sums))
         alive = self.loads[..., None] > 1e-20  # Without revival, a load falls to zero in the end.
         self.codes.copy_(torch.where(alive, self.sums / self.loads[..., None], self.codes))
         return dead.sum(1)
 
-    def use(self) -> Tensor:
+    def usage(self) -> Tensor:
         """The share of each codebook that vectors have lately chosen."""
-        return (self.chosen > _IN_USE * self.chosen.mean(1, keepdim=True)).float().mean(1)
+        return (self.chosen > _MIN_USAGE * self.chosen.mean(1, keepdim=True)).float().mean(1)
 
     def _search(self, latents: Tensor, count: int) -> tuple[Tensor, Tensor]:
         tokens, residuals = [], [latents]
         for codes in self.codes[:count]:
-            tokens.append(_nearest(residuals[-1], codes))
+            tokens.append(_nearest_code(residuals[-1], codes))
             residuals.append(residuals[-1] - codes[tokens[-1]])
         return torch.stack(tokens), torch.stack(residuals)
 
-    def _tally(self, vectors: Tensor, tokens: Tensor) -> Tensor:
+    def _count_and_sum(self, vectors: Tensor, tokens: Tensor) -> Tensor:
         """For each code, how many vectors chose it and then their sum: `[size, 1 + dim]`."""
         counted = functional.pad(vectors, (1, 0), value=1)
         return counted.new_zeros(self.codes.shape[1], counted.shape[1]).index_add_(0, tokens, counted)
 
-    def _drawn(self, vectors: Tensor) -> Tensor:
+    def _sample_vectors(self, vectors: Tensor) -> Tensor:
         """A random vector for each code that it is this rank's turn to fill, and zeros for the others."""
-        rank, size = ranks.get_rank(), ranks.get_world_size()
-        places = torch.arange(self.codes.shape[1], device=vectors.device)
+        rank, size = distributed.get_rank(), distributed.get_world_size()
+        code_ids = torch.arange(self.codes.shape[1], device=vectors.device)
         order = torch.randperm(len(vectors), device="cpu").to(vectors.device)
-        return vectors[order[places // size % len(vectors)]] * (places % size == rank)[:, None]
+        return vectors[order[code_ids // size % len(vectors)]] * (code_ids % size == rank)[:, None]
 
 
-def _nearest(vectors: Tensor, codes: Tensor) -> Tensor:
+def _nearest_code(vectors: Tensor, codes: Tensor) -> Tensor:
     with torch.autocast(vectors.device.type, enabled=False):
         return (codes.square().sum(1) - vectors @ (2 * codes.T)).min(-1).indices
 

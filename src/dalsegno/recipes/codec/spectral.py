@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.audio import Mel, MelTransform, stft
-from dalsegno.audio.inversion import consistent
 from dalsegno.audio.mel import left_padding
+from dalsegno.audio.mel_inverse import refine_phase
 from dalsegno.nn.blocks import ConvNeXtBlock
 
 
-class Analysis(nn.Module):
-    """Waves `[batch, frames * hop_length]` to magnitudes `[batch, frames, bins]`, and those to log-mels."""
+class MagnitudeSTFT(nn.Module):
+    """A transform from waves `[batch, frames * hop_length]` to magnitudes `[batch, frames, bins]`, and to log-mels."""
 
     window: Tensor
     filters: Tensor
@@ -25,8 +25,8 @@ class Analysis(nn.Module):
 
     def forward(self, wave: Tensor) -> Tensor:
         left, hop = left_padding(self.mel), self.mel.hop_length
-        padded = stft.reflect(wave.float(), left, self.mel.n_fft - hop - left)
-        return stft.magnitude(stft.analyse(padded, self.window, hop), self.mel.epsilon)
+        padded = stft.reflect_pad(wave.float(), left, self.mel.n_fft - hop - left)
+        return stft.magnitude(stft.stft(padded, self.window, hop), self.mel.epsilon)
 
     def log_mel(self, magnitude: Tensor) -> Tensor:
         """The floor is added, since a clamp would leave what falls below it without a gradient."""
@@ -40,12 +40,12 @@ def _backbone(inputs: int, channels: int, hidden: int, layers: int) -> nn.Sequen
 
 
 class SpectralEncoder(nn.Module):
-    """Waves `[batch, frames * hop_length]` to latents `[batch, frames, dim]`. It spends no bits on phase."""
+    """An encoder from waves `[batch, frames * hop_length]` to latents `[batch, frames, dim]`, blind to phase."""
 
     def __init__(self, mel: Mel, *, dim: int, channels: int, hidden: int, layers: int) -> None:
         super().__init__()
         self.context = 3 * layers + math.ceil(mel.n_fft / mel.hop_length)
-        self.analysis = Analysis(mel)
+        self.analysis = MagnitudeSTFT(mel)
         self.backbone = _backbone(mel.n_fft // 2 + 1 + mel.n_mels, channels, hidden, layers)
         self.project = nn.Linear(channels, dim)
 
@@ -58,7 +58,7 @@ class SpectralEncoder(nn.Module):
 
 
 class SpectralDecoder(nn.Module):
-    """Latents to waves. It predicts magnitudes and phases, and improves the phases by `projections` of Griffin-Lim."""
+    """A decoder that predicts magnitudes and phases, and improves the phases by `projections` of Griffin-Lim."""
 
     window: Tensor
 
@@ -72,20 +72,20 @@ class SpectralDecoder(nn.Module):
         self.register_buffer("window", MelTransform(mel).window, persistent=False)
 
     def forward(self, latents: Tensor) -> Tensor:
-        return self.wave(*self.spectra(latents))
+        return self.refine_and_invert(*self.predict_spectra(latents))
 
-    def spectra(self, latents: Tensor) -> tuple[Tensor, Tensor]:
+    def predict_spectra(self, latents: Tensor) -> tuple[Tensor, Tensor]:
         """Magnitudes and unit phasors, each `[batch, frames, bins]`."""
         x = self.backbone(latents).float()
         with torch.autocast(x.device.type, enabled=False):
             phase = self.phase(x)
             return (2 * self.level(x) - 2).clamp(max=8).exp(), torch.complex(phase.cos(), phase.sin())
 
-    def draft(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
+    def invert(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
         """The wave with these very phases."""
-        return stft.synthesise(magnitude * phasors, self.window, self.mel.hop_length, left_padding(self.mel))
+        return stft.istft(magnitude * phasors, self.window, self.mel.hop_length, left_padding(self.mel))
 
-    def wave(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
+    def refine_and_invert(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
         """The wave after the projections. No gradient passes through those, where it would be mostly noise."""
-        phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=0.2)
-        return self.draft(magnitude, phasors)
+        phasors = refine_phase(magnitude, phasors, self.window, self.mel, self.projections, softness=0.2)
+        return self.invert(magnitude, phasors)

@@ -9,109 +9,119 @@ from torch.nn import functional
 import dalsegno as ds
 from dalsegno.audio import MelTransform
 from dalsegno.nn import losses
-from dalsegno.recipes import excerpts
+from dalsegno.recipes import TrainContext
 from dalsegno.recipes.codec.config import CodecConfig
-from dalsegno.recipes.codec.model import Autoencoder
+from dalsegno.recipes.codec.model import CodecAutoencoder
 from dalsegno.recipes.codec.quantizer import perplexity
-from dalsegno.recipes.codec.spectral import Analysis, SpectralDecoder
-from dalsegno.recipes.contesting import ContestTrainer
-from dalsegno.recipes.recipe import Setup
+from dalsegno.recipes.codec.spectral import MagnitudeSTFT, SpectralDecoder
+from dalsegno.recipes.common import validation
+from dalsegno.recipes.common.gan import GANTrainer, Reconstruction
 
 _VECTORS_PER_CODE = 16
-_DISTANCES = 2**26  # That k-means may hold at once.
+_MAX_DISTANCES = 2**26  # That k-means may hold at once.
 
 
-class CodecTrainer(ContestTrainer[CodecConfig]):
-    """An autoencoder against its discriminators."""
+class CodecTrainer(GANTrainer[CodecConfig]):
+    """The trainer of the codec: an autoencoder against its discriminators."""
 
-    def __init__(self, config: CodecConfig, setup: Setup) -> None:
-        device = setup.updates.device
-        self.analysis, self.to_mel = Analysis(config.mel).to(device), MelTransform(config.mel)
-        self.codec = Autoencoder(config).to(device)
-        super().__init__(config, setup, config.sample_rate, "codec", self.codec)
+    def __init__(self, config: CodecConfig, context: TrainContext) -> None:
+        device = context.device
+        self.analysis, self.to_mel = MagnitudeSTFT(config.mel).to(device), MelTransform(config.mel)
+        self.codec = CodecAutoencoder(config).to(device)
+        super().__init__(config, context, config.sample_rate, "codec", self.codec)
+        self._step = 0
+        self._assignments: list[tuple[Tensor, Tensor]] = []  # The residuals and tokens of each batch of that step.
 
-    def step(self, batch: Tensor, step: int) -> dict[str, Any]:
-        config, updates, quantizer = self.config, self.updates, self.codec.quantizer
+    def reconstruct(self, batch: Tensor, step: int, *, adversarial: bool) -> Reconstruction:
+        quantizer = self.codec.quantizer
         real, latents = self._encode(batch)
         if not quantizer.started:
-            quantizer.start(self._with_more(latents))
-        quantized = quantizer(latents, self._codebooks(len(real)).to(updates.device))
-        terms, fake = self._reconstruct(quantized.latents, real, judged=step > config.adversarial_after)
-        terms["commitment"] = quantized.commitment
+            quantizer.init_codebooks(self._gather_kmeans_latents(latents))
+        quantized = quantizer(latents, self._draw_codebook_counts(len(real)).to(self.context.device))
+        if step != self._step:
+            self._step, self._assignments = step, []
+        self._assignments.append((quantized.residuals, quantized.tokens))
+        terms, fake = self._decode_with_losses(quantized.latents, real, adversarial=adversarial)
+        return Reconstruction(real, fake, terms | {"commitment": quantized.commitment})
 
-        values, changed = self.descend(terms, real, fake)
-        if changed:  # Only a step that was finite on every rank may move the codebooks.
-            values["revived_codes"] = quantizer.update(quantized).sum()
-            values |= {
-                "codebook_use": _numbered(quantizer.use()),
-                "perplexity": _numbered(perplexity(quantizer.chosen)),
-            }
-            self.ema.update()
-        return values
+    def on_generator_update(self) -> dict[str, Any]:
+        """Move the codebooks towards the vectors of all of this step's batches."""
+        quantizer = self.codec.quantizer
+        residuals, tokens = (torch.cat(parts, 1) for parts in zip(*self._assignments, strict=True))
+        return {
+            "revived_codes": quantizer.update(residuals, tokens).sum(),
+            "codebook_use": _by_codebook(quantizer.usage()),
+            "perplexity": _by_codebook(perplexity(quantizer.chosen)),
+        }
 
     def validate(self, step: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
         errors, rate = [], self.config.sample_rate
 
-        def decoded(tokens: list[Tensor], samples: int) -> Tensor:
-            return torch.cat(list(self.codec.waves(tokens, rate, samples)))
+        def decode(tokens: list[Tensor], samples: int) -> Tensor:
+            return torch.cat(list(self.codec.decode_blocks(tokens, rate, samples)))
 
         with self.ema.applied():
             for number, real in enumerate(self.held_out, 1):
-                tokens = list(self.codec.tokens([real], rate, self.config.quantizer.codebooks))
-                fake = decoded(tokens, len(real))
+                tokens = list(self.codec.encode_blocks([real], rate, self.config.quantizer.codebooks))
+                fake = decode(tokens, len(real))
                 target, output = self.to_mel(real), self.to_mel(fake)
                 errors.append((output - target).abs().flatten())
                 if number == 1 and len(self.config.rates) > 1:
-                    values["lowest_rate"] = ds.Audio(decoded([block[:1] for block in tokens], len(real)), rate)
-                if number <= excerpts.SHOWN:
-                    values |= excerpts.shown(number, step, rate, (fake, real), (output, target))
+                    values["lowest_rate"] = ds.Audio(decode([block[:1] for block in tokens], len(real)), rate)
+                if number <= validation.SAMPLE_COUNT:
+                    values |= validation.sample_media(number, step, rate, (fake, real), (output, target))
         return {"mel": torch.cat(errors).mean(), **values}
 
     def _encode(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """The batch at random levels, and its latents."""
         gains = 10 ** (-self.config.attenuation_db / 20 * torch.rand(len(batch), 1, device="cpu").square())
-        real = batch.to(self.updates.device, non_blocking=True) * gains.to(self.updates.device)
-        with self.updates.autocast():
+        real = batch.to(self.context.device, non_blocking=True) * gains.to(self.context.device)
+        with self.context.autocast():
             return real, self.codec.encoder(real)
 
     @torch.no_grad()
-    def _with_more(self, latents: Tensor) -> Tensor:
+    def _gather_kmeans_latents(self, latents: Tensor) -> Tensor:
         """Enough for k-means. The first codebooks would learn one batch by heart, and leave the others only zeros."""
         size, found = self.config.quantizer.size, [latents]
-        while len(found) * latents.shape[:2].numel() < min(_VECTORS_PER_CODE * size, _DISTANCES // size):
+        while len(found) * latents.shape[:2].numel() < min(_VECTORS_PER_CODE * size, _MAX_DISTANCES // size):
             indices = torch.randint(len(self.dataset), (len(latents),), device="cpu").tolist()
             found.append(self._encode(torch.stack([self.dataset[index] for index in indices]))[1])
         return torch.cat(found)
 
-    def _codebooks(self, items: int) -> Tensor:
+    def _draw_codebook_counts(self, items: int) -> Tensor:
         """Quantiser dropout: how many codebooks each item of a batch has."""
-        most = self.config.quantizer.codebooks
-        drawn = torch.randint(1, most + 1, (items,), device="cpu")
-        return drawn.where(torch.rand(items, device="cpu") < self.config.quantizer.dropout, most)
+        total = self.config.quantizer.codebooks
+        drawn = torch.randint(1, total + 1, (items,), device="cpu")
+        return drawn.where(torch.rand(items, device="cpu") < self.config.quantizer.dropout, total)
 
-    def _reconstruct(self, latents: Tensor, real: Tensor, *, judged: bool) -> tuple[dict[str, Tensor], Tensor | None]:
-        """The reconstruction losses, and the wave if it is to be judged."""
+    def _decode_with_losses(
+        self, latents: Tensor, real: Tensor, *, adversarial: bool
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The reconstruction losses, and the wave if the discriminators need it."""
         decoder, target, n_fft = self.codec.decoder, self.analysis(real), self.config.network.n_fft
         if isinstance(decoder, SpectralDecoder) and decoder.projections:
             # The magnitudes are trained as they are, so only the discriminators have to wait for the projections.
-            with self.updates.autocast():
-                magnitude, phasors = decoder.spectra(latents)
-            draft = self.analysis(decoder.draft(magnitude.detach(), phasors))
-            terms = {"spectral": _root_distance(magnitude, target), "draft": _root_distance(draft, target)}
-            fake = decoder.wave(magnitude, phasors) if judged else None
+            with self.context.autocast():
+                magnitude, phasors = decoder.predict_spectra(latents)
+            draft = self.analysis(decoder.invert(magnitude.detach(), phasors))
+            terms = {"spectral": _sqrt_magnitude_loss(magnitude, target), "draft": _sqrt_magnitude_loss(draft, target)}
+            fake = decoder.refine_and_invert(magnitude, phasors) if adversarial else None
         else:
-            with self.updates.autocast():
+            with self.context.autocast():
                 wave = decoder(latents)
-            terms = {"spectral": losses.spectral_loss(wave, real, (n_fft // 4, n_fft // 2, n_fft, 2 * n_fft))}
-            magnitude, fake = self.analysis(wave), wave if judged else None
+            terms = {
+                "spectral": losses.multi_resolution_stft_loss(wave, real, (n_fft // 4, n_fft // 2, n_fft, 2 * n_fft))
+            }
+            magnitude = self.analysis(wave)
+            fake = wave if adversarial else None
         mel = functional.l1_loss(self.analysis.log_mel(magnitude), self.analysis.log_mel(target))
         return {"mel": mel, **terms}, fake
 
 
-def _root_distance(magnitude: Tensor, target: Tensor) -> Tensor:
+def _sqrt_magnitude_loss(magnitude: Tensor, target: Tensor) -> Tensor:
     return functional.l1_loss((magnitude + 1e-9).sqrt(), target.sqrt())
 
 
-def _numbered(values: Tensor) -> dict[str, float]:
+def _by_codebook(values: Tensor) -> dict[str, float]:
     return {str(number): value for number, value in enumerate(values.tolist(), 1)}

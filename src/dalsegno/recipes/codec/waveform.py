@@ -12,17 +12,19 @@ _DILATIONS = (1, 3, 9)
 
 
 def _conv(inputs: int, outputs: int, size: int, dilation: int = 1) -> nn.Module:
-    return _normed(nn.Conv1d(inputs, outputs, size, dilation=dilation, padding=dilation * (size // 2)))
+    return _with_weight_norm(nn.Conv1d(inputs, outputs, size, dilation=dilation, padding=dilation * (size // 2)))
 
 
-def _normed(conv: nn.Conv1d | nn.ConvTranspose1d) -> nn.Module:
+def _with_weight_norm(conv: nn.Conv1d | nn.ConvTranspose1d) -> nn.Module:
     assert conv.bias is not None
     nn.init.zeros_(conv.bias)  # Random biases would drown a quiet wave within a few layers.
     weight_norm(conv)
     return conv
 
 
-class _Residual(nn.Module):
+class _ResidualUnit(nn.Module):
+    """A dilated convolution and a pointwise one, with a skip connection."""
+
     def __init__(self, channels: int, dilation: int) -> None:
         super().__init__()
         self.branch = nn.Sequential(
@@ -34,7 +36,7 @@ class _Residual(nn.Module):
         return x + update
 
 
-def _context(strides: Sequence[int]) -> int:
+def _receptive_frames(strides: Sequence[int]) -> int:
     """How many frames to each side either network can see."""
     spacings = itertools.accumulate(strides, operator.mul, initial=1)
     samples = 3 + sum(spacing * (3 * sum(_DILATIONS) + 2 * s) for spacing, s in zip(spacings, strides, strict=False))
@@ -42,15 +44,20 @@ def _context(strides: Sequence[int]) -> int:
 
 
 class WaveformEncoder(nn.Module):
-    """Waves `[batch, frames * hop_length]` to latents `[batch, frames, dim]`. Each stride doubles the channels."""
+    """A convolutional encoder from waves `[batch, frames * hop_length]` to latents `[batch, frames, dim]`.
+
+    Each stride doubles the channels.
+    """
 
     def __init__(self, *, dim: int, channels: int, strides: Sequence[int]) -> None:
         super().__init__()
-        self.context = _context(strides)
+        self.context = _receptive_frames(strides)
         self.layers = nn.Sequential(_conv(1, channels, 7))
         for stride in strides:
             down = nn.Conv1d(channels, 2 * channels, 2 * stride, stride, (stride + 1) // 2)
-            self.layers.extend([*(_Residual(channels, dilation) for dilation in _DILATIONS), nn.ELU(), _normed(down)])
+            self.layers.extend(
+                [*(_ResidualUnit(channels, dilation) for dilation in _DILATIONS), nn.ELU(), _with_weight_norm(down)]
+            )
             channels *= 2
         self.layers.extend([nn.ELU(), _conv(channels, dim, 3)])
 
@@ -60,17 +67,19 @@ class WaveformEncoder(nn.Module):
 
 
 class WaveformDecoder(nn.Module):
-    """The encoder's mirror image."""
+    """A convolutional decoder from latents to waves: the encoder's mirror image."""
 
     def __init__(self, *, dim: int, channels: int, strides: Sequence[int]) -> None:
         super().__init__()
-        self.context = _context(strides)
+        self.context = _receptive_frames(strides)
         channels *= 2 ** len(strides)
         self.layers = nn.Sequential(_conv(dim, channels, 7))
         for stride in reversed(strides):
             up = nn.ConvTranspose1d(channels, channels // 2, 2 * stride, stride, (stride + 1) // 2, stride % 2)
             channels //= 2
-            self.layers.extend([nn.ELU(), _normed(up), *(_Residual(channels, dilation) for dilation in _DILATIONS)])
+            self.layers.extend(
+                [nn.ELU(), _with_weight_norm(up), *(_ResidualUnit(channels, dilation) for dilation in _DILATIONS)]
+            )
         self.layers.extend([nn.ELU(), _conv(channels, 1, 7)])
 
     def forward(self, latents: Tensor) -> Tensor:

@@ -1,25 +1,21 @@
 """The motion recipe: a normalising flow that walks where it is told."""
 
-from dalsegno.recipes.motion import data, published, synthetic
+from dalsegno.recipes import MotionData, Recipe
+from dalsegno.recipes.motion import data, import_checkpoint, synthetic
 from dalsegno.recipes.motion.config import MotionConfig
-from dalsegno.recipes.motion.generate import Walker
+from dalsegno.recipes.motion.generate import MotionGenerator
 from dalsegno.recipes.motion.train import MotionTrainer
-from dalsegno.recipes.recipe import Recipe
 
 __all__: list[str] = []
 
 RECIPE = Recipe(
     config=MotionConfig,
     trainer=MotionTrainer,
-    model=Walker,
-    sample_rate=lambda config: None,
-    needs_text=False,
-    best="val/loss",
-    weights="ema",
-    inherited=("model", "frame_rate"),
+    model=MotionGenerator,
+    data=MotionData(demo=synthetic.write),
+    architecture_keys=("model", "frame_rate"),
     usage="WAYPOINTS.csv --out walk.bvh",
-    survey=data.survey,
-    audit=data.audit,
-    corpus=synthetic.write,
-    recognise=published.recognise,
+    fit_metadata=data.fit_metadata,
+    check_clips=data.check_clips,
+    import_checkpoint=import_checkpoint.import_checkpoint,
 )

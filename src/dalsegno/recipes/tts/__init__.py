@@ -1,9 +1,9 @@
 """The text-to-speech recipe: Tacotron 2 behind `dalsegno.text`."""
 
-from dalsegno.recipes.recipe import Recipe
-from dalsegno.recipes.tts import foreign, transcripts
+from dalsegno.recipes import AudioData, Recipe
+from dalsegno.recipes.tts import corpus_text, import_checkpoint
 from dalsegno.recipes.tts.config import TTSConfig
-from dalsegno.recipes.tts.generate import Synthesiser
+from dalsegno.recipes.tts.generate import TextToSpeech
 from dalsegno.recipes.tts.train import TTSTrainer
 
 __all__: list[str] = []
@@ -11,16 +11,13 @@ __all__: list[str] = []
 RECIPE = Recipe(
     config=TTSConfig,
     trainer=TTSTrainer,
-    model=Synthesiser,
-    sample_rate=lambda config: config.mel.sample_rate,
-    needs_text=True,
-    best="val/loss",
-    weights="ema",
-    inherited=("mel", "model", "text"),
+    model=TextToSpeech,
+    data=AudioData(sample_rate=lambda config: config.mel.sample_rate, text=True),
+    architecture_keys=("mel", "model", "text"),
     usage='"TEXT" --out OUTPUT.wav',
-    survey=transcripts.survey,
-    audit=transcripts.audit,
-    recognise=foreign.recognise,
-    free=("sentences", "stop_patience"),
-    files=("text.lexicon", "sentences"),
+    fit_metadata=corpus_text.fit_metadata,
+    check_clips=corpus_text.check_clips,
+    import_checkpoint=import_checkpoint.import_checkpoint,
+    mutable_keys=("sentences", "stop_patience"),
+    path_keys=("text.lexicon", "sentences"),
 )

@@ -1,50 +1,75 @@
 """Using a trained Tacotron: speaking text, and measuring how well it does."""
 
-import os
+import functools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 import dalsegno as ds
-from dalsegno import audio, files, progress, seeding
-from dalsegno.audio import encoding
+from dalsegno import audio, progress, seeding
 from dalsegno.data.clips import Clip
-from dalsegno.errors import ConfigError, DataError, listing, suggest
-from dalsegno.recipes import outputs, recognition
-from dalsegno.recipes.tts import faults, model
+from dalsegno.errors import ConfigError, DataError, format_list, suggest
+from dalsegno.recipes.common import asr, speech_output
+from dalsegno.recipes.common.vocoding import MelVocoder, load_vocoder, mel_to_wave
+from dalsegno.recipes.tts import model
+from dalsegno.recipes.tts.alignment_errors import count_alignment_errors
 from dalsegno.recipes.tts.config import TTSConfig
-from dalsegno.recipes.tts.conventions import Conventions
-from dalsegno.recipes.tts.script import Phrase, Script
-from dalsegno.recipes.voicing import Vocoder, voicer
-from dalsegno.text import frontend
+from dalsegno.recipes.tts.metadata import TTSMetadata
+from dalsegno.recipes.tts.phrasing import Phrase, Phraser
 from dalsegno.text import lexicon as lexicons
 
-_FAULTS = ("skipped_words", "repeated_words", "stop_failures")
-_WORST = 10
+_PAUSE = 0.35
+_ERROR_NAMES = ("skipped_words", "repeated_words", "stop_failures")
+_WORST_COUNT = 10
+
+_ToWave = Callable[[Tensor], Tensor]
 
 
-class Synthesiser:
-    """A Tacotron with its front end, its `mel` definition and the names of its `speakers`."""
+class TextToSpeech:
+    """A trained Tacotron with its front end, its `mel` definition and the names of its `speakers`."""
 
     def __init__(
-        self, config: TTSConfig, weights: Mapping[str, Any], conventions: Mapping[str, Any], device: torch.device
+        self, config: TTSConfig, weights: Mapping[str, Any], metadata: Mapping[str, Any], device: torch.device
     ) -> None:
-        self._config, self._conventions = config, Conventions.of(conventions)
-        self.mel, self.speakers = config.mel, [name for name in self._conventions.speakers if name]
-        self._model = model.build(config, self._conventions)
+        self._config, self._metadata, self._device = config, TTSMetadata.from_dict(metadata), device
+        self.mel, self.speakers = config.mel, [name for name in self._metadata.speakers if name]
+        self._model = model.build_tacotron(config, self._metadata)
         ds.warm_start(self._model, weights)
         self._model.to(device).eval()
-        self._script = Script(config, self._conventions)
+        self._phraser = Phraser(config, self._metadata)
 
-    def speak(self, text: str, *, speaker: str | None = None, vocoder: Vocoder | None = None, seed: int = 0) -> Tensor:
-        """The wave for a text of any length, on the CPU. It warns of a sentence at which the decoder never stopped."""
-        voice, row = voicer(self.mel, vocoder), self._row(speaker)
-        return self._performed(self._phrases(self._script, text), row, voice, seed)
+    def speak(
+        self,
+        text: str,
+        *,
+        speaker: str | None = None,
+        vocoder: MelVocoder | None = None,
+        seed: int = 0,
+        speed: float = 1,
+        pause: float = _PAUSE,
+    ) -> Tensor:
+        """The wave for a text of any length, on the CPU. The options are those of `generate`."""
+        return torch.cat(list(self.stream(text, speaker=speaker, vocoder=vocoder, seed=seed, speed=speed, pause=pause)))
+
+    def stream(
+        self,
+        text: str,
+        *,
+        speaker: str | None = None,
+        vocoder: MelVocoder | None = None,
+        seed: int = 0,
+        speed: float = 1,
+        pause: float = _PAUSE,
+    ) -> Iterator[Tensor]:
+        """The wave of `speak`, a phrase at a time. The text is checked at once, and each phrase is made on demand."""
+        to_wave = mel_to_wave(self.mel, vocoder)
+        return self._stream(self._phraser, self._speaker_id(speaker), to_wave, seed, speed, pause, text)
 
     def generate(
         self,
@@ -52,98 +77,107 @@ class Synthesiser:
         out: Path,
         *,
         speaker: str | None = None,
-        vocoder: Vocoder | None = None,
+        vocoder: Path | MelVocoder | None = None,
         seed: int = 0,
         lexicon: Path | None = None,
+        speed: float = 1,
+        pause: float = _PAUSE,
     ) -> list[Path]:
-        """Speak `source`, or the `.txt` file that it names, or each of those in the folder that it names."""
-        voice, row = voicer(self.mel, vocoder), self._row(speaker)
-        script = Script(self._config, self._conventions, lexicons.read(lexicon)) if lexicon else self._script
-        jobs, problems = [], []
-        if source.lower().endswith(".txt") or (os.path.isdir(source) and not out.suffix):
-            for path, target in outputs.pairs(Path(source), out, {".txt"}, ".wav"):
-                text = files.read_text(path, max_bytes=4 * frontend.MAX_CHARACTERS, error=DataError)
-                try:
-                    jobs.append((self._phrases(script, text), target))
-                except DataError as error:
-                    problems.append(f"{path}: {error}")
-        elif os.path.isfile(source) and Path(source).suffix:
-            raise DataError(f"{source} is a file, and only .txt files are read. Save its text as one.")
-        else:
-            if os.path.isdir(source):
-                warnings.warn(
-                    f"Speaking the name {source!r}. For that folder's files, --out is a folder.", stacklevel=2
-                )
-            jobs.append((self._phrases(script, source), out if out.suffix and not out.is_dir() else out / "speech.wav"))
-        if problems:
-            raise DataError(listing(problems, limit=20, separator="\n"))
-        for phrases, target in jobs:
-            encoding.written_as(target)
-            audio.save(target, self._performed(phrases, row, voice, seed), self.mel.sample_rate)
-        return [target for _, target in jobs]
+        """Speak `source`: a text, `-` for standard input, a `.txt` file, or a folder of those.
+
+        Args:
+            speaker: Who is to be heard.
+            vocoder: The model that turns mels into sound. Without one, Griffin-Lim does.
+            seed: The seed of the decoder's dropout, which varies the delivery.
+            lexicon: A file of words and their pronunciations, put over the model's own.
+            speed: The speaking rate, from 0.25 to 4. The pitch stays the same.
+            pause: The seconds of silence between sentences.
+        """
+        to_wave = mel_to_wave(self.mel, load_vocoder(vocoder, self._device))
+        phraser = Phraser(self._config, self._metadata, lexicons.read(lexicon)) if lexicon else self._phraser
+        stream = functools.partial(self._stream, phraser, self._speaker_id(speaker), to_wave, seed, speed, pause)
+        return speech_output.speak_to_files(source, out, stream, self.mel.sample_rate)
 
     def evaluate(
-        self, clips: Sequence[Clip], *, vocoder: Vocoder | None = None, whisper: str | None = None
+        self, clips: Sequence[Clip], *, vocoder: Path | MelVocoder | None = None, whisper: str | None = None
     ) -> dict[str, Any]:
-        """Speak each clip's text. Under `real` is the recogniser's error on the clips' own mels, voiced alike."""
-        voice, to_mel, rate = voicer(self.mel, vocoder), audio.MelTransform(self.mel), self.mel.sample_rate
-        known, scripts = self._conventions, []
+        """Speak each clip's text. Under `real` is the recognizer's error on the clips' own mels, vocoded alike.
+
+        Args:
+            vocoder: The model that turns mels into sound. Without one, Griffin-Lim does.
+            whisper: The speech recognizer, by its Hugging Face name or folder, or none.
+        """
+        to_wave = mel_to_wave(self.mel, load_vocoder(vocoder, self._device))
+        to_mel, rate, metadata = audio.MelTransform(self.mel), self.mel.sample_rate, self._metadata
+        texts = self._split_transcripts(clips)
+        recognizer, counts = self._load_recognizer(whisper), Counter[str]()
+        total_edits, total_real_edits, ranked = asr.EditCounts(), asr.EditCounts(), []
+        for clip, phrases in progress.track_progress(zip(clips, texts, strict=True), len(clips), "Evaluating"):
+            syntheses = [self._synthesize(phrase, metadata.speaker_id(clip.speaker), 0) for phrase in phrases]
+            errors, edits, heard = self._count_errors(phrases, syntheses), asr.EditCounts(), None
+            if recognizer:
+                wave = torch.cat(list(self._vocode(phrases, syntheses, to_wave, 1, _PAUSE)))
+                heard, heard_real = recognizer.transcribe([wave, to_wave(to_mel(clip.load(rate)))], rate)
+                edits = asr.count_word_edits(clip.text or "", heard, metadata.language)
+                real_edits = asr.count_word_edits(clip.text or "", heard_real, metadata.language)
+                total_edits += edits
+                total_real_edits += real_edits
+                counts.update(misheard=int(edits.rate > 0), real_misheard=int(real_edits.rate > 0))
+            counts.update(errors)
+            severity = (errors["stop_failures"], edits.rate, sum(errors[name] for name in _ERROR_NAMES))
+            if any(severity):
+                row = {"text": clip.text, "heard": heard} | {name: errors[name] for name in _ERROR_NAMES}
+                ranked.append((severity, row))
+        metrics: dict[str, Any] = {"clips": len(clips), **{name: counts[name] for name in ("words", *_ERROR_NAMES)}}
+        metrics["word_error"] = round(total_edits.rate, 4) if recognizer else None
+        if recognizer:
+            metrics["misheard_clips"] = counts["misheard"]
+            metrics["edits"] = {name: getattr(total_edits, name) for name in ("substituted", "deleted", "inserted")}
+            metrics["real"] = {"word_error": round(total_real_edits.rate, 4), "misheard_clips": counts["real_misheard"]}
+        ranked.sort(key=lambda each: each[0], reverse=True)
+        return metrics | {"worst": [row for _, row in ranked[:_WORST_COUNT]]}
+
+    def _split_transcripts(self, clips: Sequence[Clip]) -> list[list[Phrase]]:
+        texts = []
         for clip in clips:
             try:
-                scripts.append(self._script.phrases(clip.text or "")[0])
+                texts.append(self._phraser.split(clip.text or "").phrases)
             except DataError as error:
                 raise DataError(f"{clip.path}: its text does not suit this model. {error}") from error
-        if len(known.speakers) > 1 and (strangers := {clip.speaker or "" for clip in clips} - set(known.speakers)):
-            names = listing(map(repr, sorted(strangers)))
-            warnings.warn(f"Speakers whom the model lacks get its first voice: {names}.", stacklevel=2)
-        recogniser, counts = self._recogniser(whisper), Counter[str]()
-        made, real, faulty = recognition.Errors(), recognition.Errors(), []
-        for clip, phrases in progress.counted(zip(clips, scripts, strict=True), len(clips), "Evaluating"):
-            speeches = self._spoken(phrases, known.row(clip.speaker), 0)
-            found, errors, heard = self._faults(phrases, speeches), recognition.Errors(), None
-            if recogniser:
-                waves = self._joined(phrases, speeches, voice), voice(to_mel(clip.load(rate)))
-                heard, of_real = recogniser.transcribe(waves, rate)
-                errors = recognition.compare(clip.text or "", heard, known.language)
-                real_errors = recognition.compare(clip.text or "", of_real, known.language)
-                made, real = made + errors, real + real_errors
-                counts.update(misheard=int(errors.rate > 0), real_misheard=int(real_errors.rate > 0))
-            counts.update(found)
-            if any(found[name] for name in _FAULTS) or errors.rate:
-                row = {"text": clip.text, "heard": heard} | {name: found[name] for name in _FAULTS}
-                faulty.append(((found["stop_failures"], errors.rate, sum(found[name] for name in _FAULTS)), row))
-        figures: dict[str, Any] = {"clips": len(clips), **{name: counts[name] for name in ("words", *_FAULTS)}}
-        figures["word_error"] = round(made.rate, 4) if recogniser else None
-        if recogniser:
-            figures["misheard_clips"] = counts["misheard"]
-            figures["edits"] = {name: getattr(made, name) for name in ("substituted", "deleted", "inserted")}
-            figures["real"] = {"word_error": round(real.rate, 4), "misheard_clips": counts["real_misheard"]}
-        return figures | {"worst": [row for _, row in sorted(faulty, key=lambda each: each[0], reverse=True)[:_WORST]]}
+        speakers = self._metadata.speakers
+        if len(speakers) > 1 and (unknown := {clip.speaker or "" for clip in clips} - set(speakers)):
+            names = format_list(map(repr, sorted(unknown)))
+            warnings.warn(f"Speakers whom the model lacks get its first voice: {names}.", stacklevel=3)
+        return texts
 
-    def _faults(self, phrases: Sequence[Phrase], speeches: Sequence[model.Speech]) -> Counter[str]:
+    def _count_errors(self, phrases: Sequence[Phrase], syntheses: Sequence[model.Synthesis]) -> Counter[str]:
         step_seconds = self._model.frames_per_step * self.mel.hop_length / self.mel.sample_rate
-        found = Counter(stop_failures=int(not all(speech.stopped for speech in speeches)))
-        for phrase, speech in zip(phrases, speeches, strict=True):
-            symbols = [self._conventions.symbols[number] for number in phrase.ids]
-            found.update(faults.count(speech.attention, symbols, step_seconds)._asdict())
-        return found
+        errors = Counter(stop_failures=int(not all(each.stopped for each in syntheses)))
+        for phrase, synthesis in zip(phrases, syntheses, strict=True):
+            symbols = [self._metadata.symbols[number] for number in phrase.ids]
+            errors.update(count_alignment_errors(synthesis.attention, symbols, step_seconds)._asdict())
+        return errors
 
-    def _recogniser(self, name: str | None) -> recognition.Recogniser | None:
+    def _load_recognizer(self, name: str | None) -> asr.SpeechRecognizer | None:
         if name == "none":
             return None
         try:
-            return recognition.Recogniser(self._conventions.language, name or recognition.DEFAULT_MODEL)
+            if self._metadata.language == "ipa":
+                raise ConfigError("The texts are IPA, and cannot be compared with the words that a recognizer writes.")
+            return asr.SpeechRecognizer(self._metadata.language, name or asr.DEFAULT_MODEL)
         except ConfigError as error:
             if name:
                 raise
             warnings.warn(f"There is no word error. {error}", stacklevel=3)
             return None
 
-    def _row(self, speaker: str | None) -> int:
-        names = self._conventions.speakers
+    def _speaker_id(self, speaker: str | None) -> int:
+        names = self._metadata.speakers
         if speaker is None:
             if len(names) > 1:
-                warnings.warn(f"Speaking as {names[0]!r}. --speaker chooses: {listing(self.speakers)}.", stacklevel=3)
+                warnings.warn(
+                    f"Speaking as {names[0]!r}. --speaker chooses: {format_list(self.speakers)}.", stacklevel=3
+                )
             return 0
         if speaker not in names:
             remedy = (
@@ -152,36 +186,55 @@ class Synthesiser:
             raise ConfigError(f"The model has no speaker named '{speaker}'. {remedy}")
         return names.index(speaker)
 
-    def _phrases(self, script: Script, text: str) -> list[Phrase]:
-        phrases, untrained = script.phrases(text)
+    def _stream(
+        self, phraser: Phraser, speaker_id: int, to_wave: _ToWave, seed: int, speed: float, pause: float, text: str
+    ) -> Iterator[Tensor]:
+        speech_output.check_timing(speed, pause)
+        phrases, untrained, skipped = phraser.split(text, skip_signs=True)
+        if skipped:
+            warnings.warn(f"Skipping {format_list(skipped)}, which the model cannot say.", stacklevel=3)
         if untrained:
-            warnings.warn(f"The model never trained on {listing(untrained)}, and will say that badly.", stacklevel=3)
-        return phrases
-
-    def _performed(self, phrases: Sequence[Phrase], row: int, voice: Callable[[Tensor], Tensor], seed: int) -> Tensor:
-        speeches = self._spoken(phrases, row, seed)
-        if endless := [
-            each.pronunciation for each, speech in zip(phrases, speeches, strict=True) if not speech.stopped
-        ]:
             warnings.warn(
-                f"The decoder did not stop by itself, and was cut off, in {len(endless)} of {len(phrases)} phrases: "
-                f"{listing(map(repr, endless), limit=3)}. Train for longer, or try another --seed.",
-                stacklevel=3,
+                f"The model never trained on {format_list(untrained)}, and will say that badly.", stacklevel=3
             )
-        return self._joined(phrases, speeches, voice)
+        return self._vocode(phrases, self._synthesize_all(phrases, speaker_id, seed), to_wave, speed, pause)
 
-    def _spoken(self, phrases: Sequence[Phrase], row: int, seed: int) -> list[model.Speech]:
-        speeches = []
+    def _synthesize(self, phrase: Phrase, speaker_id: int, seed: int) -> model.Synthesis:
+        with seeding.fork_rng("tts", seed):  # So a sentence sounds the same whatever stands before it.
+            return model.synthesize_mel(self._model, phrase.ids, speaker_id, self._config, self._metadata)
+
+    def _synthesize_all(self, phrases: Sequence[Phrase], speaker_id: int, seed: int) -> Iterator[model.Synthesis]:
+        """Each phrase on demand. After the last, it warns of those at which the decoder never stopped."""
+        cut_off = []
         for phrase in phrases:
-            with seeding.apart("tts", seed):  # So a sentence sounds the same whatever stands before it.
-                speeches.append(model.say(self._model, phrase.ids, row, self._config, self._conventions))
-        return speeches
+            synthesis = self._synthesize(phrase, speaker_id, seed)
+            if not synthesis.stopped:
+                cut_off.append(phrase.pronunciation)
+            yield synthesis
+        if cut_off:
+            warnings.warn(
+                f"The decoder did not stop by itself, and was cut off, in {len(cut_off)} of {len(phrases)} phrases: "
+                f"{format_list(map(repr, cut_off), limit=3)}. Train for longer, or try another --seed.",
+                stacklevel=1,
+            )
 
-    def _joined(
-        self, phrases: Sequence[Phrase], speeches: Sequence[model.Speech], voice: Callable[[Tensor], Tensor]
-    ) -> Tensor:
-        parts = []
-        for phrase, speech in zip(phrases, speeches, strict=True):
-            parts += [voice(speech.mel), torch.zeros(round(phrase.pause * self.mel.sample_rate))]
-        wave = torch.cat(parts[:-1])
-        return wave / wave.abs().max().clamp_min(1)
+    def _vocode(
+        self,
+        phrases: Sequence[Phrase],
+        syntheses: Iterable[model.Synthesis],
+        to_wave: _ToWave,
+        speed: float,
+        pause: float,
+    ) -> Iterator[Tensor]:
+        waves = (to_wave(_change_speed(each.mel, speed)) for each in syntheses)
+        pauses = [phrase.pause_after(pause, speed) for phrase in phrases[:-1]]
+        return speech_output.add_pauses(waves, pauses, self.mel.sample_rate)
+
+
+def _change_speed(log_mel: Tensor, speed: float) -> Tensor:
+    """Resample `[n_mels, frames]` in time. Tacotron has no durations to scale."""
+    if speed == 1:
+        return log_mel
+    frames = max(round(log_mel.shape[1] / speed), 1)
+    stretched: Tensor = functional.interpolate(log_mel[None], size=frames, mode="linear")
+    return stretched[0]

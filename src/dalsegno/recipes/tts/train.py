@@ -10,93 +10,93 @@ from torch import Tensor
 import dalsegno as ds
 from dalsegno.audio.mel import log_factor
 from dalsegno.data import BucketSampler, Clip, PadCollate
-from dalsegno.errors import ConfigError, DataError, listing
-from dalsegno.recipes import excerpts
-from dalsegno.recipes.recipe import Setup, Trainer
-from dalsegno.recipes.starting import Init
+from dalsegno.errors import ConfigError, DataError, format_list
+from dalsegno.recipes import InitWeights, TrainContext, Trainer
+from dalsegno.recipes.common import validation
+from dalsegno.recipes.common.vocoding import mel_to_wave
 from dalsegno.recipes.tts import losses, model
 from dalsegno.recipes.tts.config import TTSConfig
-from dalsegno.recipes.tts.conventions import Conventions
-from dalsegno.recipes.tts.schedule import Schedule
-from dalsegno.recipes.tts.script import Phrase, Script
-from dalsegno.recipes.tts.utterances import Utterances
-from dalsegno.recipes.voicing import voicer
+from dalsegno.recipes.tts.dataset import UtteranceDataset
+from dalsegno.recipes.tts.metadata import TTSMetadata
+from dalsegno.recipes.tts.phrasing import Phrase, Phraser
+from dalsegno.recipes.tts.schedule import PlateauSchedule
 
-_VALIDATED_CLIPS = 100
-_MEASURED_CLIPS = 32
+_VALIDATION_CLIPS = 100
+_NORMALIZATION_CLIPS = 32
 _SAMPLES = 2
 
 
 class TTSTrainer(Trainer):
-    """Teacher forcing on batches of like length."""
+    """The trainer of Tacotron 2, by teacher forcing on batches of like length."""
 
-    dataset: Utterances
+    dataset: UtteranceDataset
 
-    def __init__(self, config: TTSConfig, setup: Setup) -> None:
-        self.config, self.updates = config, setup.updates
-        self.conventions = known = Conventions.of(setup.conventions)
-        if new := sorted({clip.speaker or "" for clip in setup.clips} - set(known.speakers)):
+    def __init__(self, config: TTSConfig, context: TrainContext) -> None:
+        self.config, self.context = config, context
+        self.metadata = metadata = TTSMetadata.from_dict(context.metadata)
+        if new := sorted({clip.speaker or "" for clip in context.clips} - set(metadata.speakers)):
             raise DataError(
-                f"The data now has speakers that this run's model lacks: {listing(map(repr, new))}. "
+                f"The data now has speakers that this run's model lacks: {format_list(map(repr, new))}. "
                 "Train a new run on it, with --init and this run."
             )
-        if strangers := sorted({clip.speaker or "" for clip in setup.held_out} - set(known.speakers)):
-            setup.tell(
-                f"Held-out speakers who are not trained on get the first voice: {listing(map(repr, strangers))}."
+        if unknown := sorted({clip.speaker or "" for clip in context.held_out} - set(metadata.speakers)):
+            context.info(
+                f"Held-out speakers who are not trained on get the first voice: {format_list(map(repr, unknown))}."
             )
-        self.dataset = Utterances(setup.clips, config, known)
-        self.held_out = Utterances(
-            sorted(excerpts.evenly(setup.held_out, _VALIDATED_CLIPS), key=lambda clip: clip.seconds), config, known
+        self.dataset = UtteranceDataset(context.clips, config, metadata)
+        self.held_out = UtteranceDataset(
+            sorted(validation.evenly_spaced(context.held_out, _VALIDATION_CLIPS), key=lambda clip: clip.seconds),
+            config,
+            metadata,
         )
-        seconds = [clip.seconds for clip in setup.clips]
+        seconds = [clip.seconds for clip in context.clips]
         # Batches of equal audio take equal memory. They hold `batch_size` clips of the mean length.
-        self.batches = BucketSampler(seconds, max(config.batch_size * sum(seconds) / len(seconds), *seconds))
-        self.collate = self._pad = PadCollate()
-        self.samples = self._samples(setup)
+        self.batch_sampler = BucketSampler(seconds, max(config.batch_size * sum(seconds) / len(seconds), *seconds))
+        self.collate_fn = self._pad = PadCollate()
+        self.samples = self._sample_phrases(context)
 
-        self.model = model.build(config, known)
-        frames = torch.cat(
-            [self.dataset.mel(index) for index in excerpts.evenly(range(len(seconds)), _MEASURED_CLIPS)], 1
-        )
+        self.model = model.build_tacotron(config, metadata)
+        indices = validation.evenly_spaced(range(len(self.dataset)), _NORMALIZATION_CLIPS)
+        frames = torch.cat([self.dataset.mel(index) for index in indices], 1)
         self.model.mel_mean.copy_(frames.mean(1, keepdim=True))
         self.model.mel_scale.copy_((frames - self.model.mel_mean).square().mean().sqrt().clamp_min(0.1))
-        self.model.to(setup.updates.device)
+        self.model.to(context.device)
         self.ema = ds.EMA(self.model, config.ema_decay, warmup=True)
         self.optimizer = torch.optim.Adam(
             self.model.parameters(), config.optim.lr, weight_decay=config.optim.weight_decay, fused=True
         )
-        self.schedule = Schedule(config.optim, config.stop_patience)
-        self.tracked = {name: getattr(self, name) for name in ("model", "ema", "optimizer", "schedule")}
+        self.schedule = PlateauSchedule(config.optim, config.stop_patience)
+        self.tracked = {"model": self.model, "ema": self.ema, "optimizer": self.optimizer, "schedule": self.schedule}
 
     def clip(self, index: int) -> Clip:
         return self.dataset.clips[index]
 
-    def start_from(self, init: Init) -> None:
-        old, weights = Conventions.of(init.conventions), dict(init.weights)
-        bands, wanted = self.config.mel.n_mels, self.config.model.frames_per_step
-        if len(weights["mel_mean"]) == bands:
+    def init_weights(self, init: InitWeights) -> None:
+        old, weights = TTSMetadata.from_dict(init.metadata), dict(init.weights)
+        n_mels, wanted = self.config.mel.n_mels, self.config.model.frames_per_step
+        if len(weights["mel_mean"]) == n_mels:
             # With more frames a step than it had, the further ones begin as copies of its last.
             for name in ("decoder.frames.weight", "decoder.frames.bias"):
-                frames = weights[name].unflatten(0, (-1, bands))
+                frames = weights[name].unflatten(0, (-1, n_mels))
                 weights[name] = frames[torch.arange(wanted).clamp_max(len(frames) - 1)].flatten(0, 1)
-        new = self.conventions
-        alone = len(old.speakers) == len(new.speakers) == 1
+        new = self.metadata
+        is_single_speaker = len(old.speakers) == len(new.speakers) == 1
         rows = {
             "embedding.weight": (old.symbols, new.symbols),
-            "speakers.weight": (new.speakers if alone else old.speakers, new.speakers),
+            "speakers.weight": (new.speakers if is_single_speaker else old.speakers, new.speakers),
         }
         with torch.no_grad():  # New symbols begin on the scale of the old ones.
             self.model.embedding.weight.mul_(float(weights["embedding.weight"].float().std()))
         init.load("model", self.model, weights, rows=rows)
 
-    def step(self, batch: Mapping[str, Any], step: int) -> dict[str, Any]:
-        with self.updates.autocast():
-            terms, focus = self._terms(batch)
-        self.optimizer.param_groups[0]["lr"] = rate = self.schedule.rate(step)
+    def training_step(self, batch: Mapping[str, Any], step: int) -> dict[str, Any]:
+        with self.context.autocast():
+            terms, focus = self._compute_losses(batch)
+        self.optimizer.param_groups[0]["lr"] = lr = self.schedule.lr(step)
         weighted = {name: getattr(self.config.loss, name) * term for name, term in terms.items()}
-        if self.updates.apply(weighted, self.optimizer, None, self.config.optim.max_norm):
+        if self.context.backward_and_step(weighted, self.optimizer, max_norm=self.config.optim.max_norm):
             self.ema.update()
-        return {"loss": terms, "focus": focus, "lr": rate}
+        return {"loss": terms, "focus": focus, "lr": lr}
 
     def validate(self, step: int) -> dict[str, Any]:
         config, totals = self.config, Counter[str]()
@@ -106,14 +106,16 @@ class TTSTrainer(Trainer):
                 indices = range(len(self.held_out))[start : start + config.batch_size]
                 batch = self._pad([self.held_out[index] for index in indices])
                 frames = int(batch["mel"].lengths.sum())
-                totals.update(
-                    {name: frames * term.item() for name, term in self._terms(batch)[0].items()}, frames=frames
-                )
-            spoken = [model.say(self.model, phrase.ids, row, config, self.conventions) for phrase, row in self.samples]
+                terms, _ = self._compute_losses(batch)
+                totals.update({name: frames * term.item() for name, term in terms.items()}, frames=frames)
+            spoken = [
+                model.synthesize_mel(self.model, phrase.ids, speaker, config, self.metadata)
+                for phrase, speaker in self.samples
+            ]
         for number, ((phrase, _), speech) in enumerate(zip(self.samples, spoken, strict=True), 1):
             values |= {
                 f"text_{number}": phrase.pronunciation,
-                f"sample_{number}": ds.Audio(voicer(config.mel, None)(speech.mel), config.mel.sample_rate),
+                f"sample_{number}": ds.Audio(mel_to_wave(config.mel, None)(speech.mel), config.mel.sample_rate),
                 f"mel_{number}": ds.Spectrogram(speech.draft),
                 f"postnet_mel_{number}": ds.Spectrogram(speech.mel),
                 f"alignment_{number}": ds.Alignment(speech.attention),
@@ -123,32 +125,35 @@ class TTSTrainer(Trainer):
         stopped = sum(speech.stopped for speech in spoken) / len(spoken)
         return {"loss": loss, "mel": means["mel"], "stopped": stopped, **values}
 
-    def validated(self, figures: Mapping[str, float], step: int) -> str | None:
-        return self.schedule.observe(figures["loss"], round(sum(clip.seconds for clip in self.held_out.clips), 3))
+    def on_validation_end(self, metrics: Mapping[str, float], step: int) -> str | None:
+        held_out_seconds = round(sum(clip.seconds for clip in self.held_out.clips), 3)
+        return self.schedule.step_on_validation(metrics["loss"], held_out_seconds)
 
-    def _terms(self, batch: Mapping[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
+    def _compute_losses(self, batch: Mapping[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
         """The loss terms, with mels in natural logarithms, and the mean of each step's largest attention weight."""
         ids, symbols, target, frames, speakers = (
-            each.to(self.updates.device, non_blocking=True) for each in (*batch["ids"], *batch["mel"], batch["speaker"])
+            each.to(self.context.device, non_blocking=True) for each in (*batch["ids"], *batch["mel"], batch["speaker"])
         )
-        made, per_step = self.model(ids, speakers, target, frames), self.config.model.frames_per_step
-        terms = losses.terms(made, target, frames, symbols, per_step)
+        output, per_step = self.model(ids, speakers, target, frames), self.config.model.frames_per_step
+        terms = losses.tacotron_losses(output, target, frames, symbols, per_step)
         terms |= {name: terms[name] / log_factor(self.config.mel) for name in ("mel", "draft")}
-        return terms, losses.mean(made.attention.detach().amax(2), losses.steps_of(frames, per_step))
+        return terms, losses.masked_mean(output.attention.detach().amax(2), losses.decoder_steps(frames, per_step))
 
-    def _samples(self, setup: Setup) -> list[tuple[Phrase, int]]:
+    def _sample_phrases(self, context: TrainContext) -> list[tuple[Phrase, int]]:
         """What validation says, and in whose voice: all of the user's sentences, or the start of some held-out ones."""
-        script, speakers = Script(self.config, self.conventions), self.conventions.speakers
+        phraser, speakers = Phraser(self.config, self.metadata), self.metadata.speakers
         if not self.config.sentences:
-            clips = excerpts.evenly(setup.held_out, _SAMPLES)
-            return [(script.phrases(clip.text or "")[0][0], self.conventions.row(clip.speaker)) for clip in clips]
+            clips = validation.evenly_spaced(context.held_out, _SAMPLES)
+            return [
+                (phraser.split(clip.text or "").phrases[0], self.metadata.speaker_id(clip.speaker)) for clip in clips
+            ]
         samples = []
         for number, text in enumerate(self.config.sentences):
             try:
-                phrases, untrained = script.phrases(text)
+                phrases, untrained, _ = phraser.split(text)
             except DataError as error:
                 raise ConfigError(f"In sentences, {text[:60]!r} cannot be spoken. {error}") from error
             if untrained:
-                setup.tell(f"In sentences, {text[:60]!r} has what no training text has: {listing(untrained)}.")
+                context.info(f"In sentences, {text[:60]!r} has what no training text has: {format_list(untrained)}.")
             samples += [(phrase, number % len(speakers)) for phrase in phrases]
         return samples

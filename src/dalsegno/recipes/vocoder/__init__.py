@@ -1,7 +1,7 @@
 """The vocoder recipe: from a mel spectrogram to a wave."""
 
-from dalsegno.recipes.recipe import Recipe
-from dalsegno.recipes.vocoder import portable, published
+from dalsegno.recipes import AudioData, Recipe
+from dalsegno.recipes.vocoder import import_checkpoint, onnx_export, torch_export
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.generate import Vocoder
 from dalsegno.recipes.vocoder.train import VocoderTrainer
@@ -12,11 +12,13 @@ RECIPE = Recipe(
     config=VocoderConfig,
     trainer=VocoderTrainer,
     model=Vocoder,
-    sample_rate=lambda config: config.mel.sample_rate,
-    needs_text=False,
+    data=AudioData(sample_rate=lambda config: config.mel.sample_rate),
     best="val/mel",
-    weights="ema",
-    inherited=("mel", "segment", "generator", "discriminators"),
-    recognise=published.recognise,
-    onnx=portable.write,
+    architecture_keys=("mel", "segment", "generator", "discriminators"),
+    import_checkpoint=import_checkpoint.import_checkpoint,
+    exporters={
+        ".onnx": onnx_export.export_onnx,
+        ".pt": torch_export.export_state_dict,
+        ".pth": torch_export.export_state_dict,
+    },
 )

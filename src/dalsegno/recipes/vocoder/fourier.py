@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.audio import Mel, MelTransform, stft
-from dalsegno.audio.inversion import MelInverse, consistent
 from dalsegno.audio.mel import left_padding, log_factor
+from dalsegno.audio.mel_inverse import InverseMelScale, refine_phase
 from dalsegno.nn.blocks import ConvNeXtBlock
 
 SOFTNESS = 0.2
 
 
 class FourierGenerator(nn.Module):
-    """Log-mels `[batch, n_mels, frames]` to waves `[batch, frames * hop_length]`.
+    """A Vocos-like generator, from log-mels `[batch, n_mels, frames]` to waves `[batch, frames * hop_length]`.
 
     The network predicts each bin's phase, and a correction to the magnitude that the mel filters'
     pseudo-inverse gives. Phases that agree from frame to frame take days to learn, so the head can
@@ -27,7 +27,7 @@ class FourierGenerator(nn.Module):
         super().__init__()
         self.mel, self.projections = mel, projections
         self.context = 3 * (layers + 1) + (projections + 1) * math.ceil(mel.n_fft / mel.hop_length)
-        self.prior = MelInverse(mel)
+        self.prior = InverseMelScale(mel)
         self.embed = nn.Conv1d(mel.n_mels, channels, 7, padding=3)
         self.blocks = nn.Sequential(*(ConvNeXtBlock(channels, hidden, 1 / layers) for _ in range(layers)))
         self.norm = nn.LayerNorm(channels)
@@ -38,19 +38,19 @@ class FourierGenerator(nn.Module):
         self.register_buffer("window", MelTransform(mel).window, persistent=False)
 
     def forward(self, log_mel: Tensor) -> Tensor:
-        return self._wave(*self._spectra(log_mel))
+        return self._refine_and_invert(*self._predict_spectra(log_mel))
 
-    def with_draft(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+    def forward_with_draft(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
         """The wave, and the one that the predicted phases give unimproved.
 
         No gradient passes through the projections, where it would be mostly noise. So the wave trains the
         magnitudes, and the draft trains the phases.
         """
-        magnitude, phasors = self._spectra(log_mel)
-        draft = stft.synthesise(magnitude.detach() * phasors, self.window, self.mel.hop_length, left_padding(self.mel))
-        return self._wave(magnitude, phasors), draft
+        magnitude, phasors = self._predict_spectra(log_mel)
+        draft = stft.istft(magnitude.detach() * phasors, self.window, self.mel.hop_length, left_padding(self.mel))
+        return self._refine_and_invert(magnitude, phasors), draft
 
-    def polar(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+    def predict_polar(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
         """The predicted magnitudes and phases, `[batch, frames, bins]`."""
         prior = self.prior(log_mel)
         # Bins outside the filters' range have no prior. They start from a share of the frame's level.
@@ -60,10 +60,10 @@ class FourierGenerator(nn.Module):
         with torch.autocast(x.device.type, enabled=False):
             return prior * self.gain(x.float()).clamp(max=8).exp(), self.phase(x.float())
 
-    def _spectra(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
-        magnitude, phase = self.polar(log_mel)
+    def _predict_spectra(self, log_mel: Tensor) -> tuple[Tensor, Tensor]:
+        magnitude, phase = self.predict_polar(log_mel)
         return magnitude, torch.complex(phase.cos(), phase.sin())
 
-    def _wave(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
-        phasors = consistent(magnitude, phasors, self.window, self.mel, self.projections, softness=SOFTNESS)
-        return stft.synthesise(magnitude * phasors, self.window, self.mel.hop_length, left_padding(self.mel))
+    def _refine_and_invert(self, magnitude: Tensor, phasors: Tensor) -> Tensor:
+        phasors = refine_phase(magnitude, phasors, self.window, self.mel, self.projections, softness=SOFTNESS)
+        return stft.istft(magnitude * phasors, self.window, self.mel.hop_length, left_padding(self.mel))

@@ -1,29 +1,27 @@
 """Using a trained vocoder: on recordings, on stored spectrograms, and measuring it."""
 
-import math
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dalsegno import audio
+from dalsegno import audio, warm_start
 from dalsegno.audio import decoding, encoding
 from dalsegno.audio.mel import log_factor
 from dalsegno.data.clips import Clip
 from dalsegno.errors import DataError
-from dalsegno.recipes import excerpts, outputs
-from dalsegno.recipes.scores import Mean, stoi
+from dalsegno.recipes.common import outputs, validation
+from dalsegno.recipes.common.metrics import WeightedMean, stoi
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
-from dalsegno.run.warm import warm_start
+from dalsegno.recipes.vocoder.mel_files import read_mel
 
 
-def mel_of(transform: audio.MelTransform, wave: Tensor) -> Tensor:
+def covering_mel(transform: audio.MelTransform, wave: Tensor) -> Tensor:
     """A spectrogram whose frames cover the whole wave, also its last, incomplete hop."""
     if transform.mel.padding == "same":
         wave = functional.pad(wave, (0, -len(wave) % transform.mel.hop_length))
@@ -32,10 +30,10 @@ def mel_of(transform: audio.MelTransform, wave: Tensor) -> Tensor:
 
 
 class Vocoder:
-    """A generator with its mel definition."""
+    """A trained generator with its `mel` definition."""
 
     def __init__(
-        self, config: VocoderConfig, weights: Mapping[str, Any], conventions: Mapping[str, Any], device: torch.device
+        self, config: VocoderConfig, weights: Mapping[str, Any], metadata: Mapping[str, Any], device: torch.device
     ) -> None:
         self.mel = config.mel
         self._to_mel = audio.MelTransform(config.mel)
@@ -47,66 +45,44 @@ class Vocoder:
         """The wave for a log-mel `[n_mels, frames]` of the definition `mel`, on the CPU, in bounded memory."""
         if log_mel.ndim != 2 or len(log_mel) != self.mel.n_mels or not log_mel.numel():
             raise DataError(f"This vocoder takes a log-mel of [{self.mel.n_mels}, frames], not {list(log_mel.shape)}.")
-        return model.synthesise(self._generator, log_mel.float())
+        return model.synthesize(self._generator, log_mel.float())
+
+    def synthesize(self, log_mel: Tensor) -> Tensor:
+        """The same as `synthesise`."""
+        return self.synthesise(log_mel)
 
     def generate(self, source: str, out: Path) -> list[Path]:
         """Resynthesise a recording, voice a `.npy` log-mel, or do so for each file in a folder."""
 
         def convert(path: Path, target: Path) -> None:
-            encoding.written_as(target)
+            encoding.output_format(target)
             if path.suffix.lower() == ".npy":
-                wave = self.synthesise(self._stored_mel(path))
+                wave = self.synthesise(read_mel(path, self._to_mel))
             else:
                 real, _ = audio.load(path, self.mel.sample_rate)
-                wave = self.synthesise(mel_of(self._to_mel, real))[: len(real)]
+                wave = self.synthesise(covering_mel(self._to_mel, real))[: len(real)]
             audio.save(target, wave, self.mel.sample_rate)
 
-        return outputs.converted(outputs.pairs(Path(source), Path(out), {*decoding.SUFFIXES, ".npy"}, ".wav"), convert)
+        return outputs.convert_all(
+            outputs.pair_with_outputs(Path(source), Path(out), {*decoding.SUFFIXES, ".npy"}, ".wav"), convert
+        )
 
     def evaluate(self, clips: Sequence[Clip]) -> dict[str, Any]:
         """STOI, averaged over clips, and the mean absolute error of natural-log mels; both also for Griffin-Lim."""
-        scores = {name: (Mean(), Mean()) for name in ("model", "griffin_lim")}
-        seconds, pieces = 0.0, 0
-        for real in excerpts.pieces(clips, self.mel.sample_rate):
-            target = mel_of(self._to_mel, real)
-            seconds, pieces = seconds + len(real) / self.mel.sample_rate, pieces + 1
-            waves = model.synthesise(self._generator, target), audio.griffin_lim(target, self.mel)
+        scores = {name: (WeightedMean(), WeightedMean()) for name in ("model", "griffin_lim")}
+        seconds, chunks = 0.0, 0
+        for real in validation.load_in_chunks(clips, self.mel.sample_rate):
+            target = covering_mel(self._to_mel, real)
+            seconds, chunks = seconds + len(real) / self.mel.sample_rate, chunks + 1
+            waves = model.synthesize(self._generator, target), audio.griffin_lim(target, self.mel)
             for (intelligibility, error), wave in zip(scores.values(), waves, strict=True):
                 wave = wave[: len(real)].clamp(-1, 1)  # As it would be saved.
                 intelligibility.add(stoi(real, wave, self.mel.sample_rate))
-                difference = (mel_of(self._to_mel, wave) - target).abs().mean().item() / log_factor(self.mel)
+                difference = (covering_mel(self._to_mel, wave) - target).abs().mean().item() / log_factor(self.mel)
                 error.add(difference, target.shape[-1])
-        if unscored := pieces - int(scores["model"][0].weight):
+        if unscored := chunks - int(scores["model"][0].weight):
             warnings.warn(
-                f"STOI leaves out {unscored} of {pieces} clips, which hold under 0.4 s of sound.", stacklevel=2
+                f"STOI leaves out {unscored} of {chunks} clips, which hold under 0.4 s of sound.", stacklevel=2
             )
-        figures = {name: {"stoi": pair[0].value, "mel_error": pair[1].value} for name, pair in scores.items()}
-        return {"clips": len(clips), "seconds": round(seconds, 2), **figures.pop("model"), **figures}
-
-    def _stored_mel(self, path: Path) -> Tensor:
-        try:
-            array = np.lib.format.open_memmap(path, "r")  # It refuses pickles, and shapes that the file cannot hold.
-        except Exception as error:  # NumPy's header parser lets several kinds through.
-            raise DataError(f"{path} is not a NumPy array of numbers ({error}). Write it with numpy.save.") from error
-        bands, shape = self.mel.n_mels, list(array.shape)
-        values = array[0] if array.ndim == 3 and len(array) == 1 else array
-        if values.ndim != 2 or bands not in values.shape or not values.size or values.dtype.kind != "f":
-            raise DataError(
-                f"{path} is {array.dtype} {shape}, and this vocoder takes floats of shape [{bands}, frames]."
-            )
-        log_mel = torch.from_numpy(np.array(values if len(values) == bands else values.T, np.float32))
-        if not log_mel.isfinite().all():
-            raise DataError(
-                f"{path} holds NaN or infinity. Clamp the mel to at least {self.mel.floor} before its logarithm."
-            )
-        low, high = (
-            math.log(level) * log_factor(self.mel) for level in (self.mel.floor, self.mel.n_fft**self.mel.power)
-        )
-        least, most = log_mel.min().item(), log_mel.max().item()
-        if least < low - (high - low) / 4 or most > high or least >= 0:
-            warnings.warn(
-                f"{path} has values from {least:.3g} to {most:.3g}, and this vocoder's {self.mel.log} mels lie from "
-                f"{low:.3g} to {high:.3g}. Check its definition against 'mel' in the run's config.yaml.",
-                stacklevel=2,
-            )
-        return log_mel
+        metrics = {name: {"stoi": pair[0].value, "mel_error": pair[1].value} for name, pair in scores.items()}
+        return {"clips": len(clips), "seconds": round(seconds, 2), **metrics.pop("model"), **metrics}

@@ -17,8 +17,8 @@ def _conv(inputs: int, outputs: int, size: int, dilation: int = 1) -> nn.Module:
     return conv
 
 
-class _PairedBlock(nn.Module):
-    """V1 and V2: each residual branch is a dilated convolution and a plain one."""
+class _ResBlock1(nn.Module):
+    """The residual block of V1 and V2: each branch is a dilated convolution and a plain one."""
 
     def __init__(self, channels: int, size: int, dilations: Sequence[int]) -> None:
         super().__init__()
@@ -31,8 +31,8 @@ class _PairedBlock(nn.Module):
         return x
 
 
-class _SingleBlock(nn.Module):
-    """V3: each residual branch is one dilated convolution."""
+class _ResBlock2(nn.Module):
+    """The residual block of V3: each branch is one dilated convolution."""
 
     def __init__(self, channels: int, size: int, dilations: Sequence[int]) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class _SingleBlock(nn.Module):
 
 
 class HiFiGANGenerator(nn.Module):
-    """Log-mels `[batch, n_mels, frames]` to waves `[batch, frames * prod(upsample_rates)]`."""
+    """HiFi-GAN's generator, from log-mels `[batch, n_mels, frames]` to `[batch, frames * prod(upsample_rates)]`."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class HiFiGANGenerator(nn.Module):
         resblock_dilations: Sequence[Sequence[int]],
     ) -> None:
         super().__init__()
-        block = _PairedBlock if resblock == 1 else _SingleBlock
+        block = _ResBlock1 if resblock == 1 else _ResBlock2
         shapes = list(zip(resblock_kernel_sizes, resblock_dilations, strict=True))
         reach = max(size // 2 * (sum(dilations) + len(dilations)) for size, dilations in shapes)
         self.conv_pre = _conv(n_mels, channels, 7)

@@ -14,31 +14,31 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 
 from dalsegno.audio import Mel, MelTransform
-from dalsegno.errors import ConfigError, extra_needed
+from dalsegno.errors import ConfigError, missing_extra_message
 
 RATE, HOP = 16000, 320
 BUILT_IN = "cepstra"
-_KINDS = ("data2vec-audio", "hubert", "unispeech", "unispeech-sat", "wav2vec2", "wav2vec2-conformer", "wavlm")
+_MODEL_TYPES = ("data2vec-audio", "hubert", "unispeech", "unispeech-sat", "wav2vec2", "wav2vec2-conformer", "wavlm")
 _CONTENTVEC = "HubertModelWithFinalProj"  # As its config names its class.
 _CHUNK, _OVERLAP = 500, 100  # Frames. Attention costs the square of the length, and is trained on sentences.
 
 
-class Cepstra:
-    """The outline of each frame's spectrum, less the recording's mean. It needs no model, and keeps much of a voice."""
+class CepstralEncoder:
+    """A content encoder without a model: mel cepstra, less the recording's mean. It keeps much of a voice."""
 
     width, identity = 16, BUILT_IN
 
     def __call__(self, wave: Tensor) -> Tensor:
         mel = Mel(sample_rate=RATE, n_fft=640, win_length=640, hop_length=HOP, n_mels=32, padding="center")
-        bands = MelTransform(mel)(wave / wave.std(correction=0).clamp_min(1e-6)).T.clamp_min(-6).numpy()
-        cepstra = scipy.fft.dct(bands, norm="ortho")[:, 1 : self.width + 1]
-        weights = np.exp(bands).sum(1)  # So that pauses do not count.
+        log_mel = MelTransform(mel)(wave / wave.std(correction=0).clamp_min(1e-6)).T.clamp_min(-6).numpy()
+        cepstra = scipy.fft.dct(log_mel, norm="ortho")[:, 1 : self.width + 1]
+        weights = np.exp(log_mel).sum(1)  # So that pauses do not count.
         cepstra -= weights @ cepstra / weights.sum()
         return torch.from_numpy(cepstra * np.sqrt(np.arange(1, self.width + 1)) / 4).half()
 
 
-class Pretrained:
-    """One layer of a wav2vec 2.0, HuBERT or WavLM model, by its Hugging Face name or its folder.
+class PretrainedEncoder:
+    """A content encoder from one layer of wav2vec 2.0, HuBERT or WavLM, by its Hugging Face name or its folder.
 
     Attributes:
         identity: A digest of the weights in use, which is the same wherever they are loaded from.
@@ -49,24 +49,24 @@ class Pretrained:
             import transformers
         except ImportError:
             raise ConfigError(
-                f"The content encoder '{name}' {extra_needed('voice')}\n"
+                f"The content encoder '{name}' {missing_extra_message('voice')}\n"
                 f"To train without it, set content.encoder={BUILT_IN}."
             ) from None
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        with _explained(name):
+        with _loading_errors(name):
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if config.model_type not in _KINDS or np.prod(config.conv_stride) != HOP:
+        if config.model_type not in _MODEL_TYPES or np.prod(config.conv_stride) != HOP:
             raise ConfigError(
                 f"'{name}' is a {config.model_type} model. Set content.encoder to one that takes a wave and gives "
-                f"{RATE // HOP} frames a second: {', '.join(_KINDS)}."
+                f"{RATE // HOP} frames a second: {', '.join(_MODEL_TYPES)}."
             )
         depth = config.num_hidden_layers
         # Early layers hold the speaker, and the last ones turn to the model's own task. ContentVec's task is ours.
         self._layer = layer or (depth if config.architectures == [_CONTENTVEC] else max(3 * depth // 5, 1))
         if self._layer > depth:
             raise ConfigError(f"content.layer is {layer}, but '{name}' has {depth} layers. Choose from 1 to {depth}.")
-        with _explained(name), torch.random.fork_rng([]):
+        with _loading_errors(name), torch.random.fork_rng([]):
             # One more than is needed, since some models normalise their last layer.
             config.num_hidden_layers = min(self._layer + 1, depth)
             model, report = transformers.AutoModel.from_pretrained(
@@ -75,23 +75,23 @@ class Pretrained:
         if missing := sorted(set(report["missing_keys"]) - {"masked_spec_embed"}):
             raise ConfigError(f"'{name}' lacks {len(missing)} of its weights, such as {missing[0]}. Fetch it again.")
         self.width: int = config.hidden_size
-        self.identity = f"{_digest(model.float())}:{self._layer}"
+        self.identity = f"{_digest_weights(model.float())}:{self._layer}"
         for module in list(filter(parametrize.is_parametrized, model.modules())):
             parametrize.remove_parametrizations(module, "weight")  # Or its norm is taken anew for every clip.
         self._model, self._device = model.eval().to(device), device
         strides = np.cumprod([1, *config.conv_stride[:-1]])
-        self._reach = int(1 + strides @ (np.array(config.conv_kernel) - 1))
+        self._receptive_field = int(1 + strides @ (np.array(config.conv_kernel) - 1))
 
     @torch.no_grad()
     def __call__(self, wave: Tensor) -> Tensor:
         """Long waves go in chunks that overlap, and each fades into the next."""
         count = len(wave) // HOP + 1
         wave = (wave - wave.mean()) / wave.std(correction=0).clamp_min(1e-6)
-        wave = functional.pad(wave, (self._reach // 2, self._reach))
+        wave = functional.pad(wave, (self._receptive_field // 2, self._receptive_field))
         result, fade = torch.zeros(count, self.width, dtype=torch.half), torch.linspace(0, 1, _OVERLAP)[:, None]
         for start in range(0, max(count - _OVERLAP, 1), _CHUNK - _OVERLAP):
             end = min(start + _CHUNK, count)
-            chunk = wave[None, start * HOP : (end - 1) * HOP + self._reach].to(self._device)
+            chunk = wave[None, start * HOP : (end - 1) * HOP + self._receptive_field].to(self._device)
             states = self._model(chunk, output_hidden_states=True).hidden_states[self._layer][0].cpu()
             states = functional.layer_norm(states, [self.width])
             if start:
@@ -100,17 +100,17 @@ class Pretrained:
         return result
 
 
-Encoder = Cepstra | Pretrained
+ContentEncoder = CepstralEncoder | PretrainedEncoder
 
 
 @functools.lru_cache(maxsize=1)
-def encoder(name: str, layer: int | None, device: torch.device) -> Encoder:
-    """Loaded once for the rehearsal and the run."""
-    return Cepstra() if name == BUILT_IN else Pretrained(name, layer, device)
+def load_encoder(name: str, layer: int | None, device: torch.device) -> ContentEncoder:
+    """The encoder, loaded once for the dry run and the run."""
+    return CepstralEncoder() if name == BUILT_IN else PretrainedEncoder(name, layer, device)
 
 
 @contextlib.contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _loading_errors(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The hub, the file readers and transformers each have kinds of their own.
@@ -122,7 +122,7 @@ def _explained(name: str) -> Iterator[None]:
         ) from error
 
 
-def _digest(model: Any) -> str:
+def _digest_weights(model: Any) -> str:
     state = xxhash.xxh3_64()
     for name, weight in model.named_parameters():
         if name != "masked_spec_embed":  # Only pre-training uses it, and it is random where a file lacks it.

@@ -10,33 +10,36 @@ from torch.nn import functional
 from dalsegno.audio import stft
 
 OVERLAP = 4  # Frames that each sample lies in.
-_TOP = 0.49  # Of the sample rate. The margin is for the sidebands that a moving pitch gives each harmonic.
+# As a share of the sample rate. The margin is for the sidebands that a moving pitch gives each harmonic.
+_MAX_HARMONIC_FREQUENCY = 0.49
 _BLOCK = 4096
 
 
-def comb(hertz: Tensor, sample_rate: int, hop_length: int) -> Tensor:
+def harmonic_comb(f0: Tensor, sample_rate: int, hop_length: int) -> Tensor:
     """All harmonics of a pitch `[frames]` that lie below half the rate, at equal strength and with power 1 in all.
 
     Their sum has a closed form, and the highest fades as it nears the limit, so nothing aliases and nothing clicks.
     The phase is summed in float64 on the CPU, which is exact over hours and the same on every device.
     """
-    hertz = hertz.double().cpu()
-    ahead, shares = torch.cat([hertz[1:], hertz[-1:]]), torch.arange(hop_length) / hop_length
-    blocks, turned = [], 0.0
-    for now, then in zip(hertz.split(_BLOCK), ahead.split(_BLOCK), strict=True):
-        turns = (now[:, None] + (then - now)[:, None] * shares).flatten() / sample_rate
-        total = turns.cumsum(0) + turned
-        phase, turned = (total - total.round()).float(), total[-1].item() % 1
-        room = (_TOP / turns.float() - 1).clamp_min(0)
-        whole = room.floor()
+    f0 = f0.double().cpu()
+    ahead, fractions = torch.cat([f0[1:], f0[-1:]]), torch.arange(hop_length) / hop_length
+    blocks, start_phase = [], 0.0
+    for current, following in zip(f0.split(_BLOCK), ahead.split(_BLOCK), strict=True):
+        cycles = (current[:, None] + (following - current)[:, None] * fractions).flatten() / sample_rate
+        total = cycles.cumsum(0) + start_phase
+        phase, start_phase = (total - total.round()).float(), total[-1].item() % 1
+        harmonics = (_MAX_HARMONIC_FREQUENCY / cycles.float() - 1).clamp_min(0)
+        whole = harmonics.floor()
         wave = (whole + 0.5) * torch.sinc((2 * whole + 1) * phase) / torch.sinc(phase) - 0.5
-        wave += (room - whole) * torch.cos(2 * math.pi * (whole + 1) * phase)
-        blocks.append(wave * (2 / room.clamp_min(1)).sqrt())
+        wave += (harmonics - whole) * torch.cos(2 * math.pi * (whole + 1) * phase)
+        blocks.append(wave * (2 / harmonics.clamp_min(1)).sqrt())
     return torch.cat(blocks)
 
 
-class Filters(nn.Module):
-    """Shapes sources `[batch, 2, frames * hop_length]` by natural-log gains `[batch, 2, frames, bands]`, and sums them.
+class TimeVaryingFilters(nn.Module):
+    """A filter for the harmonics and one for the noise, whose responses change from frame to frame.
+
+    They shape sources `[batch, 2, frames * hop_length]` by natural-log gains `[batch, 2, frames, bands]`, and sum them.
 
     The gains are joined into a smooth curve, which holds at any pitch. Each filter has minimum phase, as the vocal
     tract nearly has: it rings after each pulse of the comb, and not before.
@@ -49,8 +52,8 @@ class Filters(nn.Module):
     def __init__(self, sample_rate: int, hop_length: int, bands: int) -> None:
         super().__init__()
         self.hop_length, size = hop_length, OVERLAP * hop_length
-        places = np.log1p(np.fft.rfftfreq(size, 1 / sample_rate) / 1500)
-        gains = np.stack([np.interp(places, np.linspace(0, places[-1], bands), row) for row in np.eye(bands)])
+        positions = np.log1p(np.fft.rfftfreq(size, 1 / sample_rate) / 1500)
+        gains = np.stack([np.interp(positions, np.linspace(0, positions[-1], bands), row) for row in np.eye(bands)])
         cepstra = np.fft.irfft(gains, size)
         cepstra[:, size // 2 :] = 0
         self.register_buffer("window", torch.hann_window(size), persistent=False)
@@ -61,8 +64,8 @@ class Filters(nn.Module):
         half = len(self.window) // 2
         with torch.autocast(sources.device.type, enabled=False):
             padded = functional.pad(sources, (half, half - self.hop_length))
-            harmonics, noise = stft.analyse(padded, self.window, self.hop_length).unbind(1)
+            harmonics, noise = stft.stft(padded, self.window, self.hop_length).unbind(1)
             magnitudes, phase = (gains.float() @ self.to_gain).exp(), gains[:, 0].float() @ self.to_phase
             voice = torch.complex(magnitudes[:, 0] * phase.cos(), magnitudes[:, 0] * phase.sin())
             # The phase of noise cannot be heard, so its filter needs none.
-            return stft.synthesise(harmonics * voice + noise * magnitudes[:, 1], self.window, self.hop_length, half)
+            return stft.istft(harmonics * voice + noise * magnitudes[:, 1], self.window, self.hop_length, half)

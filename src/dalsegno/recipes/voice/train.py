@@ -10,44 +10,44 @@ from torch.nn import functional
 import dalsegno as ds
 from dalsegno.audio import Mel, MelTransform
 from dalsegno.audio.mel import log_factor
-from dalsegno.data.clips import Clip
-from dalsegno.errors import listing
+from dalsegno.errors import format_list
 from dalsegno.nn import losses
-from dalsegno.recipes import excerpts, optimizing
-from dalsegno.recipes.recipe import Setup, Trainer
-from dalsegno.recipes.scores import Mean
-from dalsegno.recipes.starting import Init
-from dalsegno.recipes.voice import rendering
+from dalsegno.recipes import InitWeights, TrainContext, Trainer
+from dalsegno.recipes.common import optim, validation
+from dalsegno.recipes.common.metrics import WeightedMean
+from dalsegno.recipes.voice import inference
+from dalsegno.recipes.voice.augmentation import ContentAugmenter
 from dalsegno.recipes.voice.config import VoiceConfig
-from dalsegno.recipes.voice.dataset import Excerpts, Item, pieces, speaker_of
-from dalsegno.recipes.voice.features import Analyser, Features
-from dalsegno.recipes.voice.model import NEPERS, Refiner, Voice
-from dalsegno.recipes.voice.swapping import Swapper
+from dalsegno.recipes.voice.dataset import SegmentDataset, VoiceExample, speaker_of, split_long_clips
+from dalsegno.recipes.voice.features import FeatureExtractor, FrameFeatures
+from dalsegno.recipes.voice.model import NEPERS_PER_DB, MelRefiner, VoiceModel
 
 _LOSS_LEVEL = -20  # LUFS. Losses are taken at this level, so a quiet singer counts as much as a loud one.
 
 
 class VoiceTrainer(Trainer):
-    """The synthesiser learns to rebuild each speaker's own clips, and the refiner to mend what it gets wrong."""
+    """The trainer of both stages: the synthesizer rebuilds each clip, and the refiner mends what it gets wrong."""
 
-    dataset: Excerpts
+    dataset: SegmentDataset
 
-    def __init__(self, config: VoiceConfig, setup: Setup) -> None:
-        self.config, self.updates, self.conventions = config, setup.updates, setup.conventions
-        self.speakers: list[str] = list(setup.conventions["speakers"])
-        rate, hop, device = config.mel.sample_rate, config.mel.hop_length, setup.updates.device
-        analyse = Analyser(config, device, setup.cache)
-        analyse.insist_on(setup.conventions["content"]["identity"])
-        self.dataset = Excerpts(config, setup.clips, setup.conventions, setup.cache)
-        self.swap = Swapper(self.dataset.prepare(analyse), self.dataset.frames, device)
+    def __init__(self, config: VoiceConfig, context: TrainContext) -> None:
+        self.config, self.context, self.metadata = config, context, context.metadata
+        self.speakers: list[str] = list(context.metadata["speakers"])
+        rate, hop, device = config.mel.sample_rate, config.mel.hop_length, context.device
+        extractor = FeatureExtractor(config, device, context.cache)
+        extractor.require_encoder(context.metadata["content"]["identity"])
+        self.dataset = SegmentDataset(config, context.clips, context.metadata, context.cache)
+        self.augmenter = ContentAugmenter(self.dataset.extract_features(extractor), self.dataset.frames, device)
 
-        if strangers := sorted({speaker_of(clip) for clip in setup.held_out} - {*self.speakers}):
-            setup.tell(f"No training clip is by {listing(strangers)}, so validation has {self.speakers[0]} sing those.")
+        if unknown := sorted({speaker_of(clip) for clip in context.held_out} - {*self.speakers}):
+            context.info(
+                f"No training clip is by {format_list(unknown)}, so validation has {self.speakers[0]} sing those."
+            )
         self.held_out = []
-        for clip in excerpts.spread(pieces(setup.held_out)):
+        for clip in validation.validation_clips(split_long_clips(context.held_out)):
             wave = clip.load(rate)
-            speaker = 0 if speaker_of(clip) in strangers else self.speakers.index(speaker_of(clip))
-            self.held_out.append((wave, analyse(wave), speaker))
+            speaker = 0 if speaker_of(clip) in unknown else self.speakers.index(speaker_of(clip))
+            self.held_out.append((wave, extractor(wave), speaker))
 
         self.to_mel = MelTransform(config.mel)
         # Long windows hear the timbre and short ones the consonants, both over the whole band.
@@ -58,104 +58,110 @@ class VoiceTrainer(Trainer):
                     n_fft=size,
                     win_length=size,
                     hop_length=size // 2,
-                    n_mels=bands,
+                    n_mels=n_mels,
                     f_max=None,
                     floor=1e-4,
                 )
             ).to(device)
-            for size, bands in ((4 * hop, 96), (hop, 24))
+            for size, n_mels in ((4 * hop, 96), (hop, 24))
         ]
-        self.model = Voice(config, analyse.encoder.width, len(self.speakers)).to(device)
+        self.model = VoiceModel(config, extractor.encoder.width, len(self.speakers)).to(device)
         self.ema = ds.EMA(self.model, config.ema_decay, warmup=True)
         self.tracked = {"model": self.model, "ema": self.ema}
         for name, stage in self.model.named_children():
-            optimizer, scheduler = optimizing.adamw(stage.parameters(), config.optim.lr, config.optim)
+            optimizer, scheduler = optim.build_adamw(stage.parameters(), config.optim.lr, config.optim)
             self.tracked |= {f"opt_{name}": optimizer, f"sched_{name}": scheduler}
-        self.phases = [1, config.refiner.after + 1] if config.refiner and config.refiner.after else [1]
+        self.phase_starts = [1, config.refiner.after + 1] if config.refiner and config.refiner.after else [1]
         if config.refiner and config.steps <= config.refiner.after:
-            setup.tell(
+            context.info(
                 f"The refiner trains only after step {config.refiner.after:,}, and this run ends at {config.steps:,}. "
                 "To train it, raise steps or lower refiner.after."
             )
 
-    def clip(self, index: int) -> Clip:
-        return self.dataset.clip(index)
-
-    def start_from(self, init: Init) -> None:
+    def init_weights(self, init: InitWeights) -> None:
         skip = []
-        if dict(init.conventions["content"]) != dict(self.conventions["content"]):
-            init.tell("--init was trained on another content encoder, so the layer that reads the content starts anew.")
+        if dict(init.metadata["content"]) != dict(self.metadata["content"]):
+            self.context.info(
+                "--init was trained on another content encoder, so the layer that reads the content starts anew."
+            )
             skip.append("synthesiser.content")
         if (self.model.refiner is None) == any(name.startswith("refiner.") for name in init.weights):
             skip.append("refiner")
         tables = {f"{name}.weight": each for name, each in self.model.named_modules() if isinstance(each, nn.Embedding)}
-        known = list(init.conventions["speakers"])
+        old_speakers = list(init.metadata["speakers"])
         with torch.no_grad():  # A new speaker starts as the average of the old ones, which the networks can voice.
             for name in tables.keys() & init.weights.keys():
                 if init.weights[name].shape[1] == tables[name].embedding_dim:
                     tables[name].weight.copy_(init.weights[name].mean(0))
-        init.load("model", self.model, init.weights, rows=dict.fromkeys(tables, (known, self.speakers)), skip=skip)
+        init.load(
+            "model", self.model, init.weights, rows=dict.fromkeys(tables, (old_speakers, self.speakers)), skip=skip
+        )
 
-    def step(self, batch: Item, step: int) -> dict[str, Any]:
-        config, device = self.config, self.updates.device
-        features = batch.features.each(lambda values: values.to(device, non_blocking=True))
-        features = features._replace(content=self.swap(features.content, batch.speaker, config.synthesiser.swap))
+    def training_step(self, batch: VoiceExample, step: int) -> dict[str, Any]:
+        config, device = self.config, self.context.device
+        features = batch.features.apply(lambda values: values.to(device, non_blocking=True))
+        features = features._replace(content=self.augmenter(features.content, batch.speaker, config.synthesiser.swap))
         speaker, comb, real = (values.to(device, non_blocking=True) for values in batch[1:])
-        with self.updates.autocast():
-            made = self.model.synthesiser(features, speaker, torch.stack([comb, torch.randn_like(comb)], 1))
-        gain = (NEPERS * (_LOSS_LEVEL - features.level[:, :1])).exp()
-        pair = gain * made, gain * real
+        with self.context.autocast():
+            output = self.model.synthesiser(features, speaker, torch.stack([comb, torch.randn_like(comb)], 1))
+        gain = (NEPERS_PER_DB * (_LOSS_LEVEL - features.level[:, :1])).exp()
+        pair = gain * output, gain * real
         terms = {
             "mel": torch.stack([functional.l1_loss(*map(to_mel, pair)) for to_mel in self.to_loss_mels]).mean(),
-            "spectral": 2 * losses.spectral_loss(*pair, [4 * config.mel.hop_length]),
+            "spectral": 2 * losses.multi_resolution_stft_loss(*pair, [4 * config.mel.hop_length]),
         }
-        rate = self.tracked["opt_synthesiser"].param_groups[0]["lr"]
-        changed = self._descend("synthesiser", terms)
+        lr = self.tracked["opt_synthesiser"].param_groups[0]["lr"]
+        updated = self._optimizer_step("synthesiser", terms)
 
-        if (refiner := self.model.refiner) and step > refiner.shape.after:
-            rough, target = (rendering.mel_of(self.to_mel, wave, config.segment) for wave in (made.detach(), real))
-            with self.updates.autocast():
-                terms["flow"] = refiner.loss(rough, target, features, speaker, torch.rand(len(real), device=device))
-            changed |= self._descend("refiner", {"flow": terms["flow"]})
-        if changed:
+        if (refiner := self.model.refiner) and step > refiner.config.after:
+            coarse, target = (
+                inference.aligned_mel(self.to_mel, wave, config.segment) for wave in (output.detach(), real)
+            )
+            with self.context.autocast():
+                terms["flow"] = refiner.loss(coarse, target, features, speaker, torch.rand(len(real), device=device))
+            updated |= self._optimizer_step("refiner", {"flow": terms["flow"]})
+        if updated:
             self.ema.update()
-        return {"loss": terms, "lr": rate}
+        return {"loss": terms, "lr": lr}
 
     def validate(self, step: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        errors: dict[str, Mean] = defaultdict(Mean)
-        rate, shown = self.config.mel.sample_rate, excerpts.evenly(range(len(self.held_out)), excerpts.SHOWN)
+        errors: dict[str, WeightedMean] = defaultdict(WeightedMean)
+        rate = self.config.mel.sample_rate
+        sample_indices = validation.evenly_spaced(range(len(self.held_out)), validation.SAMPLE_COUNT)
         with self.ema.applied():
             for index, (real, features, speaker) in enumerate(self.held_out):
-                made, frames = rendering.synthesise(self.model, features, speaker)[: len(real)], len(features.hertz)
-                target, rough = (rendering.mel_of(self.to_mel, wave, frames) for wave in (real, made))
-                errors["mel"].add((rough - target).abs().mean().item() / log_factor(self.config.mel), frames)
+                output, frames = inference.synthesize(self.model, features, speaker)[: len(real)], len(features.f0)
+                target, coarse = (inference.aligned_mel(self.to_mel, wave, frames) for wave in (real, output))
+                errors["mel"].add((coarse - target).abs().mean().item() / log_factor(self.config.mel), frames)
                 if self.model.refiner:
-                    errors["flow"].add(self._flow_loss(self.model.refiner, rough, target, features, speaker), frames)
-                if index not in shown:
+                    errors["flow"].add(self._flow_loss(self.model.refiner, coarse, target, features, speaker), frames)
+                if index not in sample_indices:
                     continue
-                number = shown.index(index) + 1
-                values |= excerpts.shown(number, step, rate, (made, real), (rough, target))
+                number = sample_indices.index(index) + 1
+                values |= validation.sample_media(number, step, rate, (output, real), (coarse, target))
                 if self.model.refiner:
-                    refined = rendering.refine(self.model, rough, features, speaker)
+                    refined = inference.refine(self.model, coarse, features, speaker)
                     values[f"refined_{number}"] = ds.Spectrogram(refined, target=target)
                 if len(self.speakers) > 1:
-                    other = rendering.synthesise(self.model, features, (speaker + 1) % len(self.speakers))
+                    other = inference.synthesize(self.model, features, (speaker + 1) % len(self.speakers))
                     values[f"converted_{number}"] = ds.Audio(other[: len(real)], rate)
         # The refiner is judged by its loss. The error of its samples would favour one that adds no detail.
-        figures = {name: mean.value or 0.0 for name, mean in errors.items()}
-        return {"loss": sum(figures.values()), **figures, **values}
+        metrics = {name: mean.value or 0.0 for name, mean in errors.items()}
+        return {"loss": sum(metrics.values()), **metrics, **values}
 
-    def _flow_loss(self, refiner: Refiner, rough: Tensor, target: Tensor, features: Features, speaker: int) -> float:
-        """At evenly spaced points on the way."""
-        time = torch.tensor([0.125, 0.375, 0.625, 0.875], device=self.updates.device)
+    def _flow_loss(
+        self, refiner: MelRefiner, coarse: Tensor, target: Tensor, features: FrameFeatures, speaker: int
+    ) -> float:
+        """The refiner's loss at four evenly spaced times."""
+        time = torch.tensor([0.125, 0.375, 0.625, 0.875], device=self.context.device)
 
-        def repeated(values: Tensor) -> Tensor:
+        def repeat(values: Tensor) -> Tensor:
             return values.to(time.device).expand(len(time), *values.shape)
 
-        speakers = repeated(torch.tensor(speaker))
-        return refiner.loss(repeated(rough), repeated(target), features.each(repeated), speakers, time).item()
+        speakers = repeat(torch.tensor(speaker))
+        return refiner.loss(repeat(coarse), repeat(target), features.apply(repeat), speakers, time).item()
 
-    def _descend(self, stage: str, terms: dict[str, Tensor]) -> bool:
+    def _optimizer_step(self, stage: str, terms: dict[str, Tensor]) -> bool:
         optimizer, scheduler = self.tracked[f"opt_{stage}"], self.tracked[f"sched_{stage}"]
-        return self.updates.apply(terms, optimizer, scheduler, self.config.optim.max_norm)
+        return self.context.backward_and_step(terms, optimizer, scheduler, max_norm=self.config.optim.max_norm)

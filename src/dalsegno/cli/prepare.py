@@ -1,0 +1,134 @@
+"""`prepare`."""
+
+import json as jsonlib
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from dalsegno import units
+from dalsegno.cli.tables import format_table, strip_control_characters
+from dalsegno.terminal import echo
+
+_PREPARE_REMARKS = {
+    "removed": "of the last manifest are now in removed/: their source is gone or changed. They return if it does.",
+    "kept_without_source": "stay in the manifest, although their source is gone. To drop one, delete its row.",
+    "clipped_in_source": "were clipped in their source, which turning them down does not mend.",
+    "model_labelled": "have model-labelled text: read it over with dalsegno review.",
+    "without_text": "have no text; --transcribe can add it.",
+    "cut_in_sound": "end in sound, because there was no pause within --max-seconds.",
+    "below_loudness": "are quieter than asked, so that they do not clip.",
+}
+
+
+def prepare(
+    data: Path,
+    /,
+    *,
+    out: Path,
+    sample_rate: int | None = None,
+    min_seconds: float = 0.1,
+    max_seconds: float = 15.0,
+    loudness: float = -23.0,
+    keep_loudness: bool = False,
+    keep_silence: bool = False,
+    transcribe: bool = False,
+    whisper: str | None = None,
+    language: str | None = None,
+    recognizer: str | None = None,
+    columns: str | None = None,
+    shards: int | None = None,
+    json: bool = False,
+) -> int:
+    """Slice, trim, resample and level recordings into a new folder with a manifest. Run it again to go on.
+
+    Parameters
+    ----------
+    data
+        A folder of recordings, a list of them, or one recording. It is never changed.
+    out
+        A new folder, or one that this command wrote before.
+    sample_rate
+        In Hz. The default is the rate of most recordings.
+    min_seconds
+        Shorter clips are dropped.
+    max_seconds
+        Longer recordings are sliced at pauses. One that has a text or subtitles is cut into its sentences.
+    loudness
+        Of each clip, in LUFS, as far as its peak allows.
+    keep_loudness
+        Leave each clip's level as it is.
+    keep_silence
+        Do not trim.
+    transcribe
+        Fill in missing text with Whisper, marked as model-labelled.
+    whisper
+        The model for --transcribe, and for aligning other languages than English, by its Hugging Face name or
+        folder. The default is openai/whisper-small.
+    language
+        For --transcribe and for aligning, a code such as en or zh. The default is to detect it.
+    recognizer
+        The CTC model that aligns long recordings, or none to cut subtitles by their times alone. For English the
+        default is facebook/wav2vec2-base-960h.
+    columns
+        The list's columns where they are ambiguous, such as path,speaker,-,text.
+    shards
+        Pack the clips into this many tar files for each split, for a large corpus. About one for every five hours is
+        a good number. Under torchrun, the processes divide them.
+    json
+        Print the account as JSON.
+    """
+    from dalsegno.data.preparing import pipeline
+
+    summary = pipeline.prepare(
+        data,
+        out,
+        columns=columns,
+        sample_rate=sample_rate,
+        transcribe=transcribe,
+        recognizer=recognizer,
+        whisper=whisper,
+        language=language,
+        min_seconds=min_seconds,
+        max_seconds=max_seconds,
+        loudness=None if keep_loudness else loudness,
+        trim=not keep_silence,
+        shards=shards,
+    )
+    if summary is None:
+        print("This process has written its shards. The last one to finish writes the manifest.", file=sys.stderr)
+        return 0
+    echo(jsonlib.dumps(summary, indent=2) if json else _format_prepare(out, summary))
+    return int(not summary["kept"]["clips"])
+
+
+def _format_prepare(out: Path, summary: dict[str, Any]) -> str:
+    """What was read, kept and dropped, and what to do next."""
+
+    def row(label: str, totals: dict[str, Any], remark: str = "") -> tuple[str, ...]:
+        duration = units.format_duration(totals["seconds"]) if totals["seconds"] else ""
+        return label, f"{totals['clips']:,}", duration, remark
+
+    splits = ", ".join(f"{count:,} {split}" for split, count in sorted(summary["splits"].items()))
+    rows = [
+        row("Read", summary["read"]),
+        row("Kept", summary["kept"], splits),
+        *([row("Rejected", summary["rejected"], "listed in rejected.jsonl")] if summary["rejected"]["clips"] else []),
+        ("Silence trimmed", "", units.format_duration(summary["trimmed_seconds"]), ""),
+        *(row(f"Dropped: {reason}", totals) for reason, totals in summary["dropped"].items()),
+    ]
+    lines = [format_table(str(out), ("", "clips", "time", ""), rows), *map(strip_control_characters, summary["notes"])]
+    if words := (aligned := summary["aligned"])["words"]:
+        share = aligned["matched_words"] / words
+        lines.append(
+            f"Alignment found {aligned['matched_words']:,} of {words:,} words of the long texts ({share:.0%})."
+        )
+    lines += [f"{summary[key]:,} clips {remark}" for key, remark in _PREPARE_REMARKS.items() if summary[key]]
+    if summary["dropped"]:
+        lines.append(f"{out / 'dropped.jsonl'} names each clip that was dropped, with the remedy.")
+    if summary["kept"]["clips"]:
+        folder = shlex.quote(str(out))
+        lines.append(f"Next: dalsegno check {folder}")
+        if "shards" not in summary:
+            lines.append(f"To proofread: dalsegno review {folder}")
+    return "\n".join(lines)

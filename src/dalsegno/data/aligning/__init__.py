@@ -1,0 +1,1 @@
+"""Finding the sentences of a text, or of subtitles, in a long recording."""

@@ -1,0 +1,1 @@
+"""`check --listen`: hearing each clip with a speech recogniser, and ranking the clips by what is wrong."""

@@ -1,0 +1,1 @@
+"""A copy of a run in object storage, from which a bare machine resumes. Nothing here imports torch."""

@@ -1,0 +1,66 @@
+"""The values of the codec recipe's presets."""
+
+from typing import Any
+
+from dalsegno.recipes.common.presets import build_presets
+
+_SMALL: dict[str, Any] = {
+    "steps": 3000,
+    "batch_size": 16,
+    "validate_every": 500,
+    "sample_rate": 16000,
+    "segment": 6400,
+    "adversarial_after": 2600,
+    "ema_decay": 0.99,
+    "quantizer": {"codebooks": 7, "size": 256, "dim": 48, "decay": 0.95},
+    "discriminators": {
+        "periods": [2, 3, 5],
+        "period_channels": [8, 16, 32],
+        "fft_sizes": [256, 1024],
+        "resolution_channels": 16,
+        "scales": 0,
+        "scale_channels": 16,
+    },
+    "optim": {"lr": 4e-3, "discriminator_lr": 1e-3, "ramp": 30, "half_life": 800, "max_norm": 100},
+    "loss": {"mel": 45, "spectral": 360, "commitment": 90, "adversarial": 1, "feature": 2, "draft": 45},
+}
+_TINY = {
+    "segment": 3200,
+    "adversarial_after": 4,
+    "quantizer": {"codebooks": 3, "size": 32, "dim": 8, "decay": 0.8},
+    "discriminators": {"periods": [2], "period_channels": [4, 8], "fft_sizes": [256], "resolution_channels": 4},
+    "optim": {"lr": 1e-2, "ramp": 2},
+}
+_BASE = {
+    "steps": 600_000,
+    "batch_size": 32,
+    "validate_every": 5000,
+    "keep": {"every": 100_000},
+    "sample_rate": 24000,
+    "segment": 24000,
+    "adversarial_after": 0,
+    "ema_decay": 0.999,
+    "quantizer": {"codebooks": 16, "size": 1024, "dim": 128, "decay": 0.99},
+    "discriminators": {
+        "periods": [2, 3, 5, 7, 11],
+        "period_channels": [32, 128, 512, 1024],
+        "fft_sizes": [512, 1024, 2048],
+        "resolution_channels": 64,
+    },
+    "optim": {"lr": 3e-4, "discriminator_lr": 3e-4, "ramp": 500, "half_life": 200_000, "max_norm": 1000},
+    "loss": {"spectral": 45},
+}
+PRESETS = build_presets(_SMALL, tiny=_TINY, base=_BASE)
+NETWORKS: dict[str, dict[str, dict[str, Any]]] = {
+    "spectral": {
+        "tiny": {"n_fft": 512, "hop_length": 160, "channels": 32, "hidden": 64, "layers": 1, "projections": 2},
+        "small": {"n_fft": 512, "hop_length": 160, "channels": 160, "hidden": 384, "layers": 3, "projections": 24},
+        "base": {"n_fft": 1280, "hop_length": 320, "channels": 384, "hidden": 1152, "layers": 8, "projections": 0},
+    },
+    "waveform": {
+        "tiny": {"channels": 2, "strides": [4, 5, 8]},
+        "small": {"channels": 8, "strides": [2, 4, 4, 5]},
+        "base": {"channels": 32, "strides": [2, 4, 5, 8]},
+    },
+}
+WAVEFORM_TRAINING = {"optim": {"lr": 3e-4, "half_life": 200_000, "max_norm": 1000}, "loss": {"spectral": 45}}

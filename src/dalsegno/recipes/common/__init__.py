@@ -1,0 +1,1 @@
+"""Parts that several recipes share: the GAN step, optimizers, validation samples, metrics and output files."""

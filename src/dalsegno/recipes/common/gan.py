@@ -1,0 +1,129 @@
+"""Training a generator of waves against discriminators, as the vocoder and the codec do."""
+
+import abc
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+import dalsegno as ds
+from dalsegno.data import Segments
+from dalsegno.nn import discriminator_loss, feature_matching_loss, generator_loss
+from dalsegno.recipes import ConfigSection, InitWeights, RecipeConfig, TrainContext, Trainer
+from dalsegno.recipes.common import validation
+from dalsegno.recipes.common.discriminators import DiscriminatorConfig, Discriminators
+from dalsegno.recipes.common.fields import Fraction
+from dalsegno.recipes.common.optim import OPTIM_ALIASES, GANOptimConfig, build_adamw
+
+
+class GANConfig(RecipeConfig):
+    """The base of a GAN recipe's config.
+
+    Attributes:
+        segment: The length of a training crop, in samples.
+        adversarial_after: Steps up to this one go without the discriminators.
+        loss: The weight of each of the generator's losses, by its name.
+    """
+
+    key_aliases: ClassVar[Mapping[str, str]] = {**OPTIM_ALIASES, "loss.feature_matching": "loss.feature"}
+
+    segment: Annotated[int, Field(ge=1, le=2**22)]
+    adversarial_after: Annotated[int, Field(ge=0)]
+    ema_decay: Fraction
+    discriminators: DiscriminatorConfig
+    optim: GANOptimConfig
+    loss: ConfigSection
+
+
+class Reconstruction(NamedTuple):
+    """The result of the generator's forward pass. `fake` may be `None` in a step without the discriminators."""
+
+    real: Tensor
+    fake: Tensor | None
+    losses: dict[str, Tensor]
+
+
+C = TypeVar("C", bound=GANConfig)
+
+
+class GANTrainer(Trainer, Generic[C]):
+    """The base of a GAN recipe's trainer: random crops, the discriminators, both optimizers and the generator's EMA.
+
+    The generator is tracked as `name`.
+    """
+
+    dataset: Segments
+
+    def __init__(self, config: C, context: TrainContext, sample_rate: int, name: str, generator: nn.Module) -> None:
+        self.config, self.context, self._name = config, context, name
+        self.dataset = Segments(context.clips, sample_rate=sample_rate, length=config.segment)
+        self.phase_starts = [1, config.adversarial_after + 1] if config.adversarial_after else [1]
+        self.held_out = [clip.load(sample_rate) for clip in validation.validation_clips(context.held_out)]
+        self.discriminators = Discriminators(config.discriminators).to(context.device)
+        self.ema = ds.EMA(generator, config.ema_decay, warmup=True)
+        optim = config.optim
+        self.opt_g, self.sched_g = build_adamw(generator.parameters(), optim.lr, optim)
+        self.opt_d, self.sched_d = build_adamw(self.discriminators.parameters(), optim.discriminator_lr, optim)
+        self.tracked = {
+            name: generator,
+            "discriminators": self.discriminators,
+            "ema": self.ema,
+            "opt_g": self.opt_g,
+            "opt_d": self.opt_d,
+            "sched_g": self.sched_g,
+            "sched_d": self.sched_d,
+        }
+
+    @abc.abstractmethod
+    def reconstruct(self, batch: Tensor, step: int, *, adversarial: bool) -> Reconstruction:
+        """Run the generator on a batch of crops, and compute its reconstruction losses, `mel` among them."""
+
+    def on_generator_update(self) -> dict[str, Any]:
+        """Update what is not learnt by gradient, after an update that was finite on every rank. Returns what to log."""
+        return {}
+
+    def training_step(self, batch: Tensor, step: int) -> dict[str, Any]:
+        config, context = self.config, self.context
+        adversarial = step > config.adversarial_after
+        real, fake, losses_g = self.reconstruct(batch, step, adversarial=adversarial)
+
+        losses_d = {}
+        if adversarial:
+            assert fake is not None
+            # The discriminators learn to tell the real waves from the generator's.
+            losses_d["discriminator"] = discriminator_loss(self._discriminate(real), self._discriminate(fake.detach()))
+            context.backward_and_step(losses_d, self.opt_d, self.sched_d, max_norm=config.optim.max_norm)
+
+            # The generator is scored by the updated discriminators.
+            with torch.no_grad():
+                real_features = self._discriminate(real)
+            fake_features = self._discriminate(fake)
+            losses_g["adversarial"] = generator_loss(fake_features)
+            losses_g["feature"] = feature_matching_loss(real_features, fake_features)
+
+        logged = {"loss": {"mel": losses_g["mel"], **losses_g, **losses_d}, "lr": self.opt_g.param_groups[0]["lr"]}
+        weighted = {name: getattr(config.loss, name) * loss for name, loss in losses_g.items()}
+        if context.backward_and_step(weighted, self.opt_g, self.sched_g, max_norm=config.optim.max_norm):
+            logged |= self.on_generator_update()
+            self.ema.update()
+        return logged
+
+    def init_weights(self, init: InitWeights) -> None:
+        init.load(self._name, self.tracked[self._name], init.weights)
+        # A discriminator is either part of our `discriminators`, or stored under its own name, as HiFi-GAN does.
+        ours: Mapping[str, Any] = init.checkpoint.get("discriminators", {})
+        for name, discriminator in self.discriminators.named_children():
+            part = {key.removeprefix(f"{name}."): value for key, value in ours.items() if key.startswith(f"{name}.")}
+            state = part or init.checkpoint.get(name)
+            if discriminator.state_dict():
+                init.load(name, discriminator, state)
+            elif state:
+                self.context.info(
+                    f"{name}: this config has no such discriminator, so its weights in --init are not used."
+                )
+
+    def _discriminate(self, wave: Tensor) -> list[list[Tensor]]:
+        with self.context.autocast():
+            return self.discriminators.forward(wave)

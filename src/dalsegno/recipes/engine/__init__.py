@@ -1,0 +1,1 @@
+"""The recipe engine: configuring, training, loading and exporting any registered recipe."""

@@ -1,0 +1,23 @@
+"""Choosing a device and a precision."""
+
+import torch
+
+from dalsegno import ops
+
+
+def choose_device(name: str) -> torch.device:
+    """A device that is named must exist. A GPU becomes the current one."""
+    device = ops.choose_device(name, fallback=False)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` is mixed precision on CUDA, in bfloat16 where the GPU has it, and float32 elsewhere."""
+    if precision != "auto":
+        dtype: torch.dtype = getattr(torch, precision)
+        return dtype
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

@@ -1,0 +1,1 @@
+"""The paper's training, in which every network learns, against the full-size discriminators."""

@@ -1,0 +1,1 @@
+"""`review`: a local page on which to proofread prepared data."""

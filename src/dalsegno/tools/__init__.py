@@ -1,0 +1,1 @@
+"""Tools that work on a run from outside: inspecting, forking, importing and verifying."""
