@@ -17,9 +17,10 @@ from safetensors.torch import load_file
 
 import dalsegno as ds
 from dalsegno import audio, recipes
-from dalsegno.recipes.codec import bitstream, model, streams
+from dalsegno.recipes.codec import bitstream, model
 from dalsegno.recipes.codec.quantizer import ResidualQuantizer, perplexity
 from dalsegno.recipes.codec.train import CodecTrainer
+from dalsegno.recipes.common import streams
 from dalsegno.recipes.engine import configure, training
 
 TINY = ("train", "codec", "--preset", "tiny")

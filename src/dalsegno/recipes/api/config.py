@@ -60,6 +60,9 @@ class RecipeConfig(ConfigSection):
         presets: Each preset's name with its values, which the user's values go over. The default preset is `small`,
             or without one the first.
         key_aliases: Further dotted names that users may type, each with the key that it stands for.
+
+    A run keeps the `preset_version` that it began with. To change a preset, raise that field's default and limit, and
+    let `preset_values` return the earlier values when it is `given` an earlier version.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
@@ -67,6 +70,7 @@ class RecipeConfig(ConfigSection):
 
     recipe: str
     preset: str
+    preset_version: Annotated[int, Field(ge=1, le=1)] = 1
     data: str | None = None
     val_data: str | None = None
     init: str | None = None

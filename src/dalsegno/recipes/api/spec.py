@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dalsegno.checkpoint.loaded import Checkpoint
+from dalsegno.checkpoint.retention import Best, lowest
 from dalsegno.data.clips import Clip, Problem
 from dalsegno.recipes.api.config import RecipeConfig
 from dalsegno.recipes.api.data_kinds import AudioData, FileData, MotionData
@@ -39,7 +40,8 @@ class Recipe:
             `generate(source: str, out: Path)`, which returns the files that it wrote, and `evaluate(clips)`, which
             returns plain data. Their keyword-only parameters are the options of the commands of those names.
         data: The kind of data that it trains on.
-        best: The logged name that is lowest at the best checkpoint.
+        best: The logged name that is lowest at the best checkpoint, or a function from the config to a rule such as
+            `dalsegno.highest(name)`.
         weights: The tracked name whose state `model` and exports get.
         architecture_keys: The config keys that shape the model. `--init` takes their values from the checkpoint.
         mutable_keys: Further config keys that may differ between launches.
@@ -62,7 +64,7 @@ class Recipe:
     trainer: Callable[[Any, TrainContext], Trainer]
     model: type[Any]
     data: AudioData | MotionData | FileData
-    best: str = "val/loss"
+    best: str | Callable[[Any], Best] = "val/loss"
     weights: str = "ema"
     architecture_keys: Sequence[str] = ()
     mutable_keys: Sequence[str] = ()
@@ -74,3 +76,8 @@ class Recipe:
     import_checkpoint: Callable[[Checkpoint], ImportedModel | None] | None = None
     export_imported: bool = True
     exporters: Mapping[str, Callable[..., str | None]] = dataclasses.field(default_factory=dict)
+
+
+def best_rule(recipe: Recipe, config: RecipeConfig) -> Best:
+    """The rule that chooses the best checkpoint of a run with this config."""
+    return lowest(recipe.best) if isinstance(recipe.best, str) else recipe.best(config)

@@ -4,6 +4,7 @@ from dalsegno.recipes import AudioData, Recipe
 from dalsegno.recipes.codec.config import CodecConfig
 from dalsegno.recipes.codec.generate import Codec
 from dalsegno.recipes.codec.train import CodecTrainer
+from dalsegno.recipes.common.quality import best_rule
 
 __all__: list[str] = []
 
@@ -12,7 +13,8 @@ RECIPE = Recipe(
     trainer=CodecTrainer,
     model=Codec,
     data=AudioData(sample_rate=lambda config: config.sample_rate),
-    best="val/mel",
+    best=best_rule,
+    mutable_keys=("best_metric",),
     architecture_keys=("sample_rate", "segment", "network", "quantizer", "discriminators"),
     usage="INPUT.wav --out OUTPUT.dsc",
 )

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from dalsegno.errors import DataError
-from dalsegno.recipes.codec import streams
+from dalsegno.recipes.common import streams
 
 SUFFIX = ".dsc"
 SAMPLE_RATES = range(1000, 768_001)

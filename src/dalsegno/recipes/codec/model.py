@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from dalsegno.recipes.codec import streams
 from dalsegno.recipes.codec.config import CodecConfig, SpectralNetworkConfig
 from dalsegno.recipes.codec.quantizer import ResidualQuantizer
 from dalsegno.recipes.codec.spectral import SpectralDecoder, SpectralEncoder
 from dalsegno.recipes.codec.waveform import WaveformDecoder, WaveformEncoder
+from dalsegno.recipes.common import streams
 
 _CHUNK = 1024  # Frames.
 

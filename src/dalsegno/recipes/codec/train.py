@@ -56,6 +56,7 @@ class CodecTrainer(GANTrainer[CodecConfig]):
 
     def validate(self, step: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
+        outputs = []
         errors, rate = [], self.config.sample_rate
 
         def decode(tokens: list[Tensor], samples: int) -> Tensor:
@@ -66,12 +67,13 @@ class CodecTrainer(GANTrainer[CodecConfig]):
                 tokens = list(self.codec.encode_blocks([real], rate, self.config.quantizer.codebooks))
                 fake = decode(tokens, len(real))
                 target, output = self.to_mel(real), self.to_mel(fake)
+                outputs.append(fake)
                 errors.append((output - target).abs().flatten())
                 if number == 1 and len(self.config.rates) > 1:
                     values["lowest_rate"] = ds.Audio(decode([block[:1] for block in tokens], len(real)), rate)
                 if number <= validation.SAMPLE_COUNT:
                     values |= validation.sample_media(number, step, rate, (fake, real), (output, target))
-        return {"mel": torch.cat(errors).mean(), **values}
+        return {"mel": torch.cat(errors).mean(), **self.quality.measure(outputs), **values}
 
     def _encode(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """The batch at random levels, and its latents."""

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import torch
 from pydantic import Field
@@ -16,6 +16,7 @@ from dalsegno.recipes.common import validation
 from dalsegno.recipes.common.discriminators import DiscriminatorConfig, Discriminators
 from dalsegno.recipes.common.fields import Fraction
 from dalsegno.recipes.common.optim import OPTIM_ALIASES, GANOptimConfig, build_adamw
+from dalsegno.recipes.common.quality import QualityValidator
 
 
 class GANConfig(RecipeConfig):
@@ -24,6 +25,9 @@ class GANConfig(RecipeConfig):
     Attributes:
         segment: The length of a training crop, in samples.
         adversarial_after: Steps up to this one go without the discriminators.
+        discriminator_warmup: The number of steps after those in which only the discriminators learn. New ones would
+            otherwise mislead a generator that is already good.
+        best_metric: What chooses the best checkpoint: `val/mel` or `val/quality`.
         loss: The weight of each of the generator's losses, by its name.
     """
 
@@ -31,6 +35,8 @@ class GANConfig(RecipeConfig):
 
     segment: Annotated[int, Field(ge=1, le=2**22)]
     adversarial_after: Annotated[int, Field(ge=0)]
+    discriminator_warmup: Annotated[int, Field(ge=0)] = 0
+    best_metric: Literal["mel", "quality"] = "mel"
     ema_decay: Fraction
     discriminators: DiscriminatorConfig
     optim: GANOptimConfig
@@ -58,8 +64,10 @@ class GANTrainer(Trainer, Generic[C]):
 
     def __init__(self, config: C, context: TrainContext, sample_rate: int, name: str, generator: nn.Module) -> None:
         self.config, self.context, self._name = config, context, name
+        self._last_warmup_step = config.adversarial_after + config.discriminator_warmup
         self.dataset = Segments(context.clips, sample_rate=sample_rate, length=config.segment)
-        self.phase_starts = [1, config.adversarial_after + 1] if config.adversarial_after else [1]
+        self.phase_starts = sorted({1, config.adversarial_after + 1, self._last_warmup_step + 1})
+        self.quality = QualityValidator(config.best_metric, sample_rate)
         self.held_out = [clip.load(sample_rate) for clip in validation.validation_clips(context.held_out)]
         self.discriminators = Discriminators(config.discriminators).to(context.device)
         self.ema = ds.EMA(generator, config.ema_decay, warmup=True)
@@ -87,7 +95,9 @@ class GANTrainer(Trainer, Generic[C]):
     def training_step(self, batch: Tensor, step: int) -> dict[str, Any]:
         config, context = self.config, self.context
         adversarial = step > config.adversarial_after
-        real, fake, losses_g = self.reconstruct(batch, step, adversarial=adversarial)
+        is_warmup = adversarial and step <= self._last_warmup_step
+        with torch.set_grad_enabled(not is_warmup):
+            real, fake, losses_g = self.reconstruct(batch, step, adversarial=adversarial)
 
         losses_d = {}
         if adversarial:
@@ -95,6 +105,8 @@ class GANTrainer(Trainer, Generic[C]):
             # The discriminators learn to tell the real waves from the generator's.
             losses_d["discriminator"] = discriminator_loss(self._discriminate(real), self._discriminate(fake.detach()))
             context.backward_and_step(losses_d, self.opt_d, self.sched_d, max_norm=config.optim.max_norm)
+            if is_warmup:
+                return {"loss": {"mel": losses_g["mel"], **losses_g, **losses_d}, "lr": 0.0}
 
             # The generator is scored by the updated discriminators.
             with torch.no_grad():

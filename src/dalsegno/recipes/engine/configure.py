@@ -16,6 +16,9 @@ from dalsegno.recipes.api.config import PATH_KEYS, RecipeConfig
 from dalsegno.recipes.engine import key_aliases, model_source
 from dalsegno.run import directory
 
+# What a stored config without `preset_version` was made from.
+_FIRST_PRESETS = ConfigLayer({"preset_version": 1}, {})
+
 
 def build_config(
     name: str,
@@ -48,9 +51,12 @@ def build_config(
         if override.startswith("init="):
             init = override.removeprefix("init=")
     defaults = ConfigLayer({"recipe": name}, {})
+    earlier = _earlier_config(resumes, name) if resumes else None
+    if earlier:
+        defaults = defaults.merged_with(ConfigLayer({"preset_version": earlier.preset_version}, {}))
     if not init or init == "null":
         return _validate(name, defaults.merged_with(layer), overrides, source)
-    architecture, recorded_init = _architecture_of(str(init), name, resumes)
+    architecture, recorded_init = _architecture_of(str(init), name, earlier)
     resolved = _validate(name, defaults.merged_with(architecture).merged_with(layer), overrides, source)
     return resolved.model_copy(update={"init": recorded_init})
 
@@ -60,13 +66,14 @@ def read_run_config(path: Path, overrides: Sequence[str] = ()) -> RecipeConfig:
     files.refuse_url(path)
     if not (path / directory.CONFIG).is_file() or not directory.is_run(path):
         raise CheckpointError(f"{path} is not a run's folder. Name the folder that was given to train as --out.")
-    layer = sources.read(path / directory.CONFIG)
+    layer = _FIRST_PRESETS.merged_with(sources.read(path / directory.CONFIG))
     return _validate(model_source.recipe_name_in(layer.values, path), layer, overrides, str(path / directory.CONFIG))
 
 
 def validate_stored_config(config: Mapping[str, Any], path: Path) -> RecipeConfig:
     """The config that a checkpoint carries, as its recipe's class."""
-    return _validate(model_source.recipe_name_in(config, path), ConfigLayer(to_plain(config), {}), (), str(path))
+    layer = _FIRST_PRESETS.merged_with(ConfigLayer(to_plain(config), {}))
+    return _validate(model_source.recipe_name_in(config, path), layer, (), str(path))
 
 
 def resolve_allowed_keys(config: RecipeConfig, allowed: Iterable[str]) -> list[str]:
@@ -119,20 +126,21 @@ def _read_file(file: Path, path_keys: Sequence[str]) -> ConfigLayer:
     return layer
 
 
-def _architecture_of(init: str, name: str, resumes: Path | None) -> tuple[ConfigLayer, str]:
+def _architecture_of(init: str, name: str, earlier: RecipeConfig | None) -> tuple[ConfigLayer, str]:
     """The config values that the model of `--init` implies, and `init` as the run records it.
 
     A run that began from that model has both, so it resumes even when the model has moved.
     """
-    keys: Iterable[str] = ("preset", *registry.get_recipe(name).architecture_keys)
+    keys: Iterable[str] = ("preset", "preset_version", *registry.get_recipe(name).architecture_keys)
     absolute = os.path.abspath(os.path.expanduser(init))
-    earlier = _earlier_config(resumes, name) if resumes else None
     if earlier and earlier.init in (init, absolute):
         values, recorded = to_plain(earlier), str(earlier.init)
     else:
         source = model_source.open_model(Path(init).expanduser(), recipe=name)
         values, recorded = source.config, absolute if os.path.exists(absolute) else init
-        if not source.is_native:
+        if source.is_native:
+            values = _FIRST_PRESETS.values | values
+        else:
             keys = source.config
     present = [key for key in keys if key in values]
     return ConfigLayer({key: values[key] for key in present}, {(key,): f"--init {init}" for key in present}), recorded

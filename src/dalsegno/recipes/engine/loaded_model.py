@@ -12,6 +12,7 @@ from dalsegno.errors import DataError
 from dalsegno.files import StrPath
 from dalsegno.journal import launch_log
 from dalsegno.recipes.api import registry
+from dalsegno.recipes.api.spec import best_rule
 from dalsegno.recipes.engine import configure, devices, model_source, splits, training_data
 from dalsegno.run import directory, loading
 
@@ -46,7 +47,8 @@ class LoadedModel:
         weights = "EMA weights" if source.is_native and recipe.weights == "ema" else "weights"
         choice = ""
         if path.is_dir() and source.checkpoint.path != path:
-            choice = {"best": f", the best by {recipe.best}", "latest": ", the latest"}.get(str(at), "")
+            best = best_rule(recipe, self.config).name
+            choice = {"best": f", the best by {best}", "latest": ", the latest"}.get(str(at), "")
         self.description = f"Using the {weights} of step {self.step:,}{choice}."
 
     @contextmanager

@@ -15,7 +15,7 @@ from dalsegno.files import StrPath
 from dalsegno.recipes.api import registry
 from dalsegno.recipes.api.config import MUTABLE_KEYS, RecipeConfig
 from dalsegno.recipes.api.optimizer_step import OptimizerStep
-from dalsegno.recipes.api.spec import METADATA
+from dalsegno.recipes.api.spec import METADATA, best_rule
 from dalsegno.recipes.api.trainer import TrainContext
 from dalsegno.recipes.engine import configure, devices, model_source, torchrun
 from dalsegno.recipes.engine.dry_run import dry_run
@@ -100,7 +100,7 @@ def train_config(
                 seed=config.seed,
                 save_every=config.save_every,
                 keep=ds.Keep(last=config.keep.last, every=config.keep.every),
-                best=ds.lowest(recipe.best),
+                best=best_rule(recipe, config),
                 deterministic=config.deterministic,
                 allow_changes=allowed,
                 restart=restart,

@@ -14,7 +14,7 @@ from dalsegno.audio import decoding, encoding
 from dalsegno.audio.mel import log_factor
 from dalsegno.data.clips import Clip
 from dalsegno.errors import DataError
-from dalsegno.recipes.common import outputs, validation
+from dalsegno.recipes.common import outputs, quality, validation
 from dalsegno.recipes.common.metrics import WeightedMean, stoi
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
@@ -68,15 +68,21 @@ class Vocoder:
         )
 
     def evaluate(self, clips: Sequence[Clip]) -> dict[str, Any]:
-        """STOI, averaged over clips, and the mean absolute error of natural-log mels; both also for Griffin-Lim."""
+        """Predicted quality, STOI and the mean absolute error of natural-log mels; all also for Griffin-Lim."""
+        judge = quality.evaluation_judge()
+        meters = {
+            name: quality.QualityMeter(judge, self.mel.sample_rate) for name in ("model", "griffin_lim", "recordings")
+        }
         scores = {name: (WeightedMean(), WeightedMean()) for name in ("model", "griffin_lim")}
         seconds, chunks = 0.0, 0
         for real in validation.load_in_chunks(clips, self.mel.sample_rate):
             target = covering_mel(self._to_mel, real)
             seconds, chunks = seconds + len(real) / self.mel.sample_rate, chunks + 1
             waves = model.synthesize(self._generator, target), audio.griffin_lim(target, self.mel)
-            for (intelligibility, error), wave in zip(scores.values(), waves, strict=True):
+            meters["recordings"].add(real)
+            for (name, (intelligibility, error)), wave in zip(scores.items(), waves, strict=True):
                 wave = wave[: len(real)].clamp(-1, 1)  # As it would be saved.
+                meters[name].add(wave)
                 intelligibility.add(stoi(real, wave, self.mel.sample_rate))
                 difference = (covering_mel(self._to_mel, wave) - target).abs().mean().item() / log_factor(self.mel)
                 error.add(difference, target.shape[-1])
@@ -84,5 +90,7 @@ class Vocoder:
             warnings.warn(
                 f"STOI leaves out {unscored} of {chunks} clips, which hold under 0.4 s of sound.", stacklevel=2
             )
-        metrics = {name: {"stoi": pair[0].value, "mel_error": pair[1].value} for name, pair in scores.items()}
+        metrics = {name: {"quality": meter.finish()} for name, meter in meters.items()}
+        for name, (intelligibility, error) in scores.items():
+            metrics[name] |= {"stoi": intelligibility.value, "mel_error": error.value}
         return {"clips": len(clips), "seconds": round(seconds, 2), **metrics.pop("model"), **metrics}

@@ -49,13 +49,15 @@ class VocoderTrainer(GANTrainer[VocoderConfig]):
 
     def validate(self, step: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
+        outputs = []
         errors, mel = [], self.config.mel
         with self.ema.applied():
             for number, real in enumerate(self.held_out, 1):
                 target = covering_mel(self.to_mel, real)
                 fake = model.synthesize(self.generator, target)[: len(real)]
                 output = covering_mel(self.to_mel, fake)
+                outputs.append(fake)
                 errors.append((output - target).abs().flatten() / log_factor(mel))
                 if number <= validation.SAMPLE_COUNT:
                     values |= validation.sample_media(number, step, mel.sample_rate, (fake, real), (output, target))
-        return {"mel": torch.cat(errors).mean(), **values}
+        return {"mel": torch.cat(errors).mean(), **self.quality.measure(outputs), **values}
