@@ -1,11 +1,11 @@
-"""Waveform discriminators: by period, by scale (both from HiFi-GAN) and by STFT resolution (from UnivNet).
+"""Waveform discriminators: by period, by scale (both from HiFi-GAN) and by STFT resolution (UnivNet, DAC).
 
 Each takes waves `[batch, samples]` and returns, for each of its sub-discriminators, the activations of each
 layer. The last activation is that one's score. At full width, the first two have HiFi-GAN's
 published shapes and parameter names.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
 import torch
@@ -60,8 +60,7 @@ class _ScaleDiscriminator(_SubDiscriminator):
         (8, 5, 1, 1),
     )
 
-    def __init__(self, halvings: int, width: int) -> None:
-        norm = weight_norm if halvings else spectral_norm
+    def __init__(self, halvings: int, width: int, norm: Callable[[nn.Conv1d], nn.Module]) -> None:
         convs, inputs = [], 1
         for multiple, size, stride, groups in self._LAYERS:
             convs.append(norm(nn.Conv1d(inputs, multiple * width, size, stride, size // 2, groups=groups)))
@@ -97,6 +96,40 @@ class _ResolutionDiscriminator(_SubDiscriminator):
         ]
 
 
+class _BandDiscriminator(nn.Module):
+    """Convolutions of its own for each band of the complex spectrogram. It leaves out their first layers' activations."""
+
+    _EDGES = (0, 0.1, 0.25, 0.5, 0.75, 1)
+    window: Tensor
+
+    def __init__(self, n_fft: int, width: int) -> None:
+        super().__init__()
+
+        def stack() -> nn.ModuleList:
+            strided = [nn.Conv2d(width, width, (3, 9), (1, 2), (1, 4)) for _ in range(3)]
+            convs = [nn.Conv2d(2, width, (3, 9), 1, (1, 4)), *strided, nn.Conv2d(width, width, 3, 1, 1)]
+            return nn.ModuleList(map(weight_norm, convs))
+
+        self.cuts = [int(edge * (n_fft // 2 + 1)) for edge in self._EDGES[1:-1]]
+        self.band_convs = nn.ModuleList(stack() for _ in pairwise(self._EDGES))
+        self.conv_post = weight_norm(nn.Conv2d(width, 1, 3, 1, 1))
+        self.register_buffer("window", torch.hann_window(n_fft), persistent=False)
+
+    def forward(self, wave: Tensor) -> list[Tensor]:
+        wave = wave.float() - wave.float().mean(-1, keepdim=True)
+        wave = 0.8 * wave / (wave.abs().amax(-1, keepdim=True) + 1e-9)
+        spectra = torch.view_as_real(stft.centered_stft(wave, self.window, len(self.window) // 4)).permute(0, 3, 1, 2)
+        activations, bands = [], []
+        for x, convs in zip(spectra.tensor_split(self.cuts, -1), self.band_convs, strict=True):
+            layers = []
+            for conv in convs.children():
+                x = functional.leaky_relu(conv(x), 0.1)
+                layers.append(x)
+            activations += layers[1:]
+            bands.append(x)
+        return [*activations, self.conv_post(torch.cat(bands, -1))]
+
+
 class _MultiDiscriminator(nn.Module):
     def __init__(self, sub_discriminators: Iterable[nn.Module]) -> None:
         super().__init__()
@@ -118,11 +151,17 @@ class MultiPeriodDiscriminator(_MultiDiscriminator):
 class MultiScaleDiscriminator(_MultiDiscriminator):
     """HiFi-GAN's multi-scale discriminator, which looks at the wave at its rate, at half of it, and so on.
 
-    `channels` is the first layer's width, a multiple of 16. The defaults are the paper's.
+    `channels` is the first layer's width, a multiple of 16. The default sizes are the paper's. With
+    `legacy_spectral_norm` the first scale has `torch.nn.utils.spectral_norm`, as in the published code. Its power
+    iteration updates the two vectors in the opposite order to the parametrization's, and so gives other estimates.
     """
 
-    def __init__(self, scales: int = 3, channels: int = 128) -> None:
-        super().__init__(_ScaleDiscriminator(halvings, channels) for halvings in range(scales))
+    def __init__(self, scales: int = 3, channels: int = 128, *, legacy_spectral_norm: bool = False) -> None:
+        first_norm = nn.utils.spectral_norm if legacy_spectral_norm else spectral_norm
+        super().__init__(
+            _ScaleDiscriminator(halvings, channels, weight_norm if halvings else first_norm)
+            for halvings in range(scales)
+        )
 
 
 class MultiResolutionDiscriminator(_MultiDiscriminator):
@@ -130,3 +169,13 @@ class MultiResolutionDiscriminator(_MultiDiscriminator):
 
     def __init__(self, fft_sizes: Sequence[int] = (512, 1024, 2048), channels: int = 64) -> None:
         super().__init__(_ResolutionDiscriminator(n_fft, channels) for n_fft in fft_sizes)
+
+
+class MultiBandDiscriminator(_MultiDiscriminator):
+    """The multi-resolution discriminator that Vocos takes from DAC, with Vocos's parameter names.
+
+    It looks at five bands of the complex spectrogram, at several FFT sizes, of the wave at a fixed peak.
+    """
+
+    def __init__(self, fft_sizes: Sequence[int], channels: int) -> None:
+        super().__init__(_BandDiscriminator(n_fft, channels) for n_fft in fft_sizes)

@@ -20,6 +20,16 @@ def generator_loss(fake: Activations) -> Tensor:
     return _sum((1 - layers[-1].float()).square().mean() for layers in fake)
 
 
+def hinge_discriminator_loss(real: Activations, fake: Activations) -> Tensor:
+    """The hinge loss, summed over the sub-discriminators: real waves should score over 1 and generated ones under -1."""
+    return hinge_generator_loss(real) + _sum((1 + layers[-1].float()).relu().mean() for layers in fake)
+
+
+def hinge_generator_loss(fake: Activations) -> Tensor:
+    """The hinge loss, summed over the sub-discriminators: the generator wants scores over 1."""
+    return _sum((1 - layers[-1].float()).relu().mean() for layers in fake)
+
+
 def feature_matching_loss(real: Activations, fake: Activations) -> Tensor:
     """The mean absolute difference of activations, summed over all layers."""
     return _sum(

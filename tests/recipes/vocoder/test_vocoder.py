@@ -69,7 +69,7 @@ def test_the_dry_run_changes_no_bit(trained, folder, monkeypatch):
 
 
 def test_the_dry_run_meets_what_would_fail_late(folder, monkeypatch):
-    monkeypatch.setattr("dalsegno.recipes.common.gan.feature_matching_loss", lambda *_: 1 / 0)
+    monkeypatch.setattr("dalsegno.nn.losses.feature_matching_loss", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         training.train_config(config("steps=3000", "adversarial_after=2000"), folder)
     assert rows(folder) == steps_in(folder) == []
@@ -157,7 +157,7 @@ def test_the_mels_of_real_recordings_give_no_warning(name, shared):
     for corpus in ("ljspeech", "prompts", "mandarin/aishell1"):
         for clip in ds.data.read(shared / corpus)[:5]:
             log_mel = to_mel(clip.load(to_mel.mel.sample_rate))
-            assert mel_files.describe_scale_mismatch(log_mel, to_mel) is None, clip.path
+            assert mel_files.describe_scale_mismatch([log_mel], to_mel) is None, clip.path
 
 
 def test_evaluate_uses_the_held_out_clips(trained, cli):

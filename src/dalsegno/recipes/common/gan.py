@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 import dalsegno as ds
 from dalsegno.data import Segments
-from dalsegno.nn import discriminator_loss, feature_matching_loss, generator_loss
 from dalsegno.recipes import ConfigSection, InitWeights, RecipeConfig, TrainContext, Trainer
 from dalsegno.recipes.common import validation
 from dalsegno.recipes.common.discriminators import DiscriminatorConfig, Discriminators
@@ -67,6 +66,11 @@ class GANTrainer(Trainer, Generic[C]):
         self._last_warmup_step = config.adversarial_after + config.discriminator_warmup
         self.dataset = Segments(context.clips, sample_rate=sample_rate, length=config.segment)
         self.phase_starts = sorted({1, config.adversarial_after + 1, self._last_warmup_step + 1})
+        if config.discriminator_warmup and config.adversarial_after < config.steps <= self._last_warmup_step:
+            context.info(
+                f"Only the discriminators learn in steps {config.adversarial_after + 1:,} to {config.steps:,}, where "
+                f"this run ends. To train the {name} after them, raise steps or lower discriminator_warmup."
+            )
         self.quality = QualityValidator(config.best_metric, sample_rate)
         self.held_out = [clip.load(sample_rate) for clip in validation.validation_clips(context.held_out)]
         self.discriminators = Discriminators(config.discriminators).to(context.device)
@@ -103,7 +107,9 @@ class GANTrainer(Trainer, Generic[C]):
         if adversarial:
             assert fake is not None
             # The discriminators learn to tell the real waves from the generator's.
-            losses_d["discriminator"] = discriminator_loss(self._discriminate(real), self._discriminate(fake.detach()))
+            losses_d["discriminator"] = self.discriminators.discriminator_loss(
+                self._discriminate(real), self._discriminate(fake.detach())
+            )
             context.backward_and_step(losses_d, self.opt_d, self.sched_d, max_norm=config.optim.max_norm)
             if is_warmup:
                 return {"loss": {"mel": losses_g["mel"], **losses_g, **losses_d}, "lr": 0.0}
@@ -112,8 +118,8 @@ class GANTrainer(Trainer, Generic[C]):
             with torch.no_grad():
                 real_features = self._discriminate(real)
             fake_features = self._discriminate(fake)
-            losses_g["adversarial"] = generator_loss(fake_features)
-            losses_g["feature"] = feature_matching_loss(real_features, fake_features)
+            losses_g["adversarial"] = self.discriminators.generator_loss(fake_features)
+            losses_g["feature"] = self.discriminators.feature_matching_loss(real_features, fake_features)
 
         logged = {"loss": {"mel": losses_g["mel"], **losses_g, **losses_d}, "lr": self.opt_g.param_groups[0]["lr"]}
         weighted = {name: getattr(config.loss, name) * loss for name, loss in losses_g.items()}

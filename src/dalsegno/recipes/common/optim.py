@@ -1,5 +1,6 @@
 """The optimizer and learning-rate schedule that recipes use unless their model calls for another."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -44,6 +45,10 @@ class OptimConfig(WarmupConfig):
     half_life: Count
     max_norm: Positive
 
+    def decay(self, updates: int) -> float:
+        """The share of the learning rate that is left after this many updates."""
+        return math.pow(0.5, updates / self.half_life)
+
 
 class GANOptimConfig(OptimConfig):
     """The settings of a GAN's two optimizers. The discriminators' learning rate follows the same schedule."""
@@ -58,7 +63,7 @@ def build_adamw(
 
     def lr_factor(updates: int) -> float:
         warmup = min((updates + 1) / config.warmup_steps, 1)
-        return warmup * max(0.5 ** (updates / config.half_life), config.min_lr_ratio)
+        return warmup * max(config.decay(updates), config.min_lr_ratio)
 
     optimizer = torch.optim.AdamW(parameters, lr, config.betas, weight_decay=config.weight_decay, fused=True)
     return optimizer, LambdaLR(optimizer, lr_factor)

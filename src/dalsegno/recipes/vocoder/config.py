@@ -13,6 +13,8 @@ from dalsegno.errors import suggest
 from dalsegno.recipes import ConfigSection
 from dalsegno.recipes.common.fields import Count, Positive, Weight, expand_mel_config
 from dalsegno.recipes.common.gan import GANConfig
+from dalsegno.recipes.common.optim import GANOptimConfig
+from dalsegno.recipes.vocoder.paper_presets import PAPER_PRESETS, with_vocos_generator
 from dalsegno.recipes.vocoder.presets import HIFIGAN_DISCRIMINATORS, HIFIGAN_TRAINING, HIFIGANS, PRESETS
 
 
@@ -24,6 +26,15 @@ class FourierConfig(ConfigSection):
     hidden: Count
     layers: Count
     projections: Annotated[int, Field(ge=0)]
+
+
+class VocosConfig(ConfigSection):
+    """The sizes of a Vocos generator."""
+
+    name: Literal["vocos"]
+    channels: Count
+    hidden: Count
+    layers: Count
 
 
 class HiFiGANConfig(ConfigSection):
@@ -64,33 +75,61 @@ class VocoderLossConfig(ConfigSection):
     draft: Weight = 100
 
 
-class VocoderConfig(GANConfig):
-    """The vocoder recipe's config. `mel` is the definition of the model's input."""
+class VocoderOptimConfig(GANOptimConfig):
+    """The two optimizers. A cosine `schedule` also halves the rates in `half_life` updates, and ends at twice that."""
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
+    schedule: Literal["exponential", "cosine"] = "exponential"
+
+    def decay(self, updates: int) -> float:
+        if self.schedule == "exponential":
+            return super().decay(updates)
+        return (1 + math.cos(math.pi * min(updates / (2 * self.half_life), 1))) / 2
+
+
+class VocoderConfig(GANConfig):
+    """The vocoder recipe's config.
+
+    Attributes:
+        mel: The definition of the model's input.
+        mel_loss: The definition of the mel loss: that of the `input`, or HiFi-GAN's, which covers the `whole_band`.
+        peak_db: The lowest and the highest peak, in dBFS, that a training clip is scaled to.
+    """
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS | PAPER_PRESETS
 
     mel: Mel
-    generator: Annotated[FourierConfig | HiFiGANConfig, Field(discriminator="name")]
+    generator: Annotated[FourierConfig | VocosConfig | HiFiGANConfig, Field(discriminator="name")]
+    optim: VocoderOptimConfig
     loss: VocoderLossConfig
+    mel_loss: Literal["whole_band", "input"] = "whole_band"
+    peak_db: tuple[Annotated[float, Field(le=0)], Annotated[float, Field(le=0)]] | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _expand_names(cls, given: dict[str, Any]) -> dict[str, Any]:
         """`mel` and `generator` may each be given as a name."""
-        given = given | {"mel": expand_mel_config(given.get("mel", {}), "hifigan")}
+        default_mel = "vocos" if given.get("preset") == "vocos" else "hifigan"
+        given = given | {"mel": expand_mel_config(given.get("mel", {}), default_mel)}
         if isinstance(given.get("generator"), str):
             given["generator"] = {"name": given["generator"]}
         return given
 
     @classmethod
     def preset_values(cls, preset: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A HiFi-GAN generator brings its published shape and training settings."""
-        generator = given.get("generator")
-        name = str(generator.get("name", "fourier")) if isinstance(generator, dict) else "fourier"
+        """A published generator brings its shape, and its training settings unless the preset is a paper's."""
+        generator, name = given.get("generator"), cls.presets[preset]["generator"]["name"]
+        if isinstance(generator, dict):
+            name = str(generator.get("name", name))
+        if name not in (names := ["fourier", "vocos", *HIFIGANS]):
+            raise ValueError(f"There is no generator named '{name}'. {suggest(name, names)}")
+        if name == "vocos":
+            fine_tuning = given.get("init") not in (None, "", "null")
+            return with_vocos_generator(preset, cls.presets[preset], fine_tuning=fine_tuning)
+        if preset in PAPER_PRESETS:
+            shape = PRESETS["base"]["generator"] if name == "fourier" else {"name": name, **HIFIGANS[name]}
+            return {**cls.presets[preset], "generator": shape}
         if name == "fourier":
             return cls.presets[preset]
-        if name not in HIFIGANS:
-            raise ValueError(f"There is no generator named '{name}'. {suggest(name, ['fourier', *HIFIGANS])}")
         values = merge(cls.presets[preset], HIFIGAN_TRAINING) | {"generator": HIFIGANS[name]}
         return merge(values, HIFIGAN_DISCRIMINATORS) if preset == "base" else values
 
@@ -103,10 +142,10 @@ class VocoderConfig(GANConfig):
                 f"segment ({self.segment}) must be a multiple of mel.hop_length ({hop}), and at least mel.n_fft. "
                 f"Use segment={frames * hop} or segment={(frames + 1) * hop}"
             )
-        if isinstance(self.generator, FourierConfig) and 2 * hop > self.mel.win_length:
+        if isinstance(self.generator, FourierConfig | VocosConfig) and 2 * hop > self.mel.win_length:
             raise ValueError(
-                f"The Fourier generator needs overlapping frames: mel.hop_length ({hop}) must be at most half of "
-                f"mel.win_length. Use mel.hop_length={self.mel.win_length // 4}, or a longer window"
+                f"The {self.generator.name.title()} generator needs overlapping frames: mel.hop_length ({hop}) must be "
+                f"at most half of mel.win_length. Use mel.hop_length={self.mel.win_length // 4}, or a longer window"
             )
         if isinstance(self.generator, HiFiGANConfig) and (product := math.prod(self.generator.upsample_rates)) != hop:
             rates = _balanced_factors(hop, len(self.generator.upsample_rates))
@@ -114,6 +153,13 @@ class VocoderConfig(GANConfig):
             raise ValueError(
                 f"generator.upsample_rates multiply to {product}, but mel.hop_length is {hop}. "
                 f"Use mel.hop_length={product}, or {shapes.replace(', ', ',')}"
+            )
+        if self.peak_db and self.peak_db[0] > self.peak_db[1]:
+            raise ValueError("peak_db is the lowest peak and then the highest. Swap its two values")
+        if self.optim.schedule == "cosine" and not self.optim.floor and self.steps > 2 * self.optim.half_life:
+            raise ValueError(
+                f"The cosine schedule reaches 0 at step {2 * self.optim.half_life}, so the later steps would learn "
+                f"nothing. Use optim.half_life={math.ceil(self.steps / 2)}, or optim.floor=0.05"
             )
         return self
 

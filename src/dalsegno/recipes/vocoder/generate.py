@@ -1,32 +1,24 @@
 """Using a trained vocoder: on recordings, on stored spectrograms, and measuring it."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from dalsegno import audio, warm_start
 from dalsegno.audio import decoding, encoding
 from dalsegno.audio.mel import log_factor
 from dalsegno.data.clips import Clip
 from dalsegno.errors import DataError
-from dalsegno.recipes.common import outputs, quality, validation
+from dalsegno.recipes.common import outputs, quality, streams, validation
 from dalsegno.recipes.common.metrics import WeightedMean, stoi
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
-from dalsegno.recipes.vocoder.mel_files import read_mel
-
-
-def covering_mel(transform: audio.MelTransform, wave: Tensor) -> Tensor:
-    """A spectrogram whose frames cover the whole wave, also its last, incomplete hop."""
-    if transform.mel.padding == "same":
-        wave = functional.pad(wave, (0, -len(wave) % transform.mel.hop_length))
-    result: Tensor = transform(wave.to(transform.window.device))
-    return result
+from dalsegno.recipes.vocoder.mel_files import read_mel_blocks
+from dalsegno.recipes.vocoder.recordings import covering_mel, covering_mel_blocks, read_wave_blocks
 
 
 class Vocoder:
@@ -57,11 +49,12 @@ class Vocoder:
         def convert(path: Path, target: Path) -> None:
             encoding.output_format(target)
             if path.suffix.lower() == ".npy":
-                wave = self.synthesise(read_mel(path, self._to_mel))
+                wave = model.synthesize_blocks(self._generator, read_mel_blocks(path, self._to_mel))
             else:
-                real, _ = audio.load(path, self.mel.sample_rate)
-                wave = self.synthesise(covering_mel(self._to_mel, real))[: len(real)]
-            audio.save(target, wave, self.mel.sample_rate)
+                real, length = read_wave_blocks(path, self.mel.sample_rate)
+                log_mel = covering_mel_blocks(self._to_mel, real)
+                wave = streams.truncate(model.synthesize_blocks(self._generator, log_mel), length)
+            encoding.write_blocks(target, _to_samples(wave, target), self.mel.sample_rate)
 
         return outputs.convert_all(
             outputs.pair_with_outputs(Path(source), Path(out), {*decoding.SUFFIXES, ".npy"}, ".wav"), convert
@@ -94,3 +87,10 @@ class Vocoder:
         for name, (intelligibility, error) in scores.items():
             metrics[name] |= {"stoi": intelligibility.value, "mel_error": error.value}
         return {"clips": len(clips), "seconds": round(seconds, 2), **metrics.pop("model"), **metrics}
+
+
+def _to_samples(wave: Iterable[Tensor], target: Path) -> Iterator[decoding.Samples]:
+    for block in wave:
+        if block.isnan().any():
+            raise DataError(f"{target}: the wave holds NaN, so it was not written. Check the model that made it.")
+        yield block.numpy()

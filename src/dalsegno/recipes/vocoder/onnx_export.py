@@ -21,10 +21,12 @@ from dalsegno.errors import Error, missing_extra_message
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.fourier import SOFTNESS, FourierGenerator
+from dalsegno.recipes.vocoder.hifigan import HiFiGANGenerator
+from dalsegno.recipes.vocoder.vocos import VocosGenerator
 
 
 class _RealValuedFourierGenerator(nn.Module):
-    """A Fourier generator with its transforms as convolutions, since ONNX has no complex numbers.
+    """A Fourier or Vocos generator with its transforms as convolutions, since ONNX has no complex numbers.
 
     Spectra are `[batch, 2, bins, frames]`, the real part first.
     """
@@ -33,9 +35,10 @@ class _RealValuedFourierGenerator(nn.Module):
     synthesis: Tensor
     overlap: Tensor
 
-    def __init__(self, generator: FourierGenerator) -> None:
+    def __init__(self, generator: FourierGenerator | VocosGenerator) -> None:
         super().__init__()
         self.generator, self.mel = generator, generator.mel
+        self.projections = generator.projections if isinstance(generator, FourierGenerator) else 0
         size, window = self.mel.n_fft, generator.window.double()
         forward = torch.view_as_real(torch.fft.rfft(torch.diag(window))).permute(2, 1, 0)
         bins = torch.eye(size // 2 + 1, dtype=torch.complex128)
@@ -56,7 +59,7 @@ class _RealValuedFourierGenerator(nn.Module):
         period = torch.full_like(positions, 2 * length - 2)  # The exporter has no remainder by a symbolic number.
         reflected = torch.minimum(positions % period, period - positions % period)
         floor, previous = (SOFTNESS * magnitude).square() + 1e-20, None
-        for _ in range(self.generator.projections):
+        for _ in range(self.projections):
             wave = overlap_add((magnitude * phasors).flatten(1, 2), self.synthesis) / weight
             projected = functional.conv1d(wave.index_select(-1, reflected), self.analysis, stride=hop)
             projected = projected.view_as(phasors)
@@ -90,7 +93,7 @@ def export_onnx(config: VocoderConfig, weights: Mapping[str, Any], metadata: Map
         logger.setLevel(logging.ERROR)  # It lists the operators of packages that are not installed.
         with warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
-                _RealValuedFourierGenerator(generator).eval() if isinstance(generator, FourierGenerator) else generator,
+                generator if isinstance(generator, HiFiGANGenerator) else _RealValuedFourierGenerator(generator).eval(),
                 (trial[..., :40].repeat(2, 1, 1),),
                 input_names=["mel"],
                 output_names=["wave"],

@@ -16,7 +16,8 @@ from dalsegno.recipes.common.gan import GANTrainer, Reconstruction
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.fourier import FourierGenerator
-from dalsegno.recipes.vocoder.generate import covering_mel
+from dalsegno.recipes.vocoder.levels import PeakNormalizedSegments
+from dalsegno.recipes.vocoder.recordings import covering_mel
 
 
 class VocoderTrainer(GANTrainer[VocoderConfig]):
@@ -25,11 +26,19 @@ class VocoderTrainer(GANTrainer[VocoderConfig]):
     def __init__(self, config: VocoderConfig, context: TrainContext) -> None:
         device = context.device
         self.to_mel = MelTransform(config.mel).to(device)
-        # The loss covers the whole band, on one scale whatever logarithm the input has.
-        whole_band = dataclasses.replace(config.mel, f_min=0, f_max=None, power=1, log="ln", floor=1e-5, epsilon=1e-9)
-        self.to_loss_mel = MelTransform(dataclasses.replace(whole_band, norm="slaney")).to(device)
+        # The loss is on one scale, whatever logarithm the input has.
+        loss_mel = dataclasses.replace(config.mel, log="ln")
+        if config.mel_loss == "whole_band":
+            loss_mel = dataclasses.replace(
+                loss_mel, f_min=0, f_max=None, power=1, floor=1e-5, epsilon=1e-9, norm="slaney"
+            )
+        self.to_loss_mel = MelTransform(loss_mel).to(device)
         self.generator = model.build_generator(config).to(device)
         super().__init__(config, context, config.mel.sample_rate, "generator", self.generator)
+        if config.peak_db:
+            self.dataset = PeakNormalizedSegments(
+                context.clips, sample_rate=config.mel.sample_rate, length=config.segment, peak_db=config.peak_db
+            )
 
     def reconstruct(self, batch: Tensor, step: int, *, adversarial: bool) -> Reconstruction:
         config = self.config
