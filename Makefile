@@ -3,6 +3,9 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 # Only their weights are read, so what they depend on is not needed.
 JUDGES := distillmos==0.9.1 resemblyzer==0.1.4 xls-r-sqa==0.1.0
 
+# The tests compare with it, and stand in for torchaudio and EnCodec.
+REFERENCES := vocos==0.1.0
+
 .PHONY: demo test lint bench
 
 demo: .venv/ready
@@ -24,5 +27,5 @@ bench: .venv/ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -r constraints.txt
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
-	$(BIN)/python -m pip install --quiet --no-deps $(JUDGES)
+	$(BIN)/python -m pip install --quiet --no-deps $(JUDGES) $(REFERENCES)
 	touch $@

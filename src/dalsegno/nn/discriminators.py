@@ -97,7 +97,7 @@ class _ResolutionDiscriminator(_SubDiscriminator):
 
 
 class _BandDiscriminator(nn.Module):
-    """Convolutions of its own for each band of the complex spectrogram. It leaves out their first layers' activations."""
+    """A stack of convolutions for each band of the complex spectrogram. The first layers' activations are left out."""
 
     _EDGES = (0, 0.1, 0.25, 0.5, 0.75, 1)
     window: Tensor

@@ -21,7 +21,7 @@ def generator_loss(fake: Activations) -> Tensor:
 
 
 def hinge_discriminator_loss(real: Activations, fake: Activations) -> Tensor:
-    """The hinge loss, summed over the sub-discriminators: real waves should score over 1 and generated ones under -1."""
+    """The hinge loss, summed over the sub-discriminators: real waves should score over 1, and others under -1."""
     return hinge_generator_loss(real) + _sum((1 + layers[-1].float()).relu().mean() for layers in fake)
 
 

@@ -2,7 +2,7 @@
 
 from dalsegno.recipes import AudioData, Recipe
 from dalsegno.recipes.common.quality import best_rule
-from dalsegno.recipes.vocoder import import_checkpoint, onnx_export, torch_export
+from dalsegno.recipes.vocoder import hifigan_layout, onnx_export, torch_export, vocos_layout
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.generate import Vocoder
 from dalsegno.recipes.vocoder.train import VocoderTrainer
@@ -17,10 +17,12 @@ RECIPE = Recipe(
     best=best_rule,
     mutable_keys=("best_metric",),
     architecture_keys=("mel", "segment", "generator", "discriminators"),
-    import_checkpoint=import_checkpoint.import_checkpoint,
+    open_source=vocos_layout.open_source,
+    import_checkpoint=lambda found: hifigan_layout.import_checkpoint(found) or vocos_layout.import_checkpoint(found),
     exporters={
         ".onnx": onnx_export.export_onnx,
         ".pt": torch_export.export_state_dict,
         ".pth": torch_export.export_state_dict,
+        "": vocos_layout.export_folder,
     },
 )

@@ -13,7 +13,7 @@ from dalsegno.data.clips import sample_span
 
 
 class PeakNormalizedSegments(Segments):
-    """Segments whose whole clip is first scaled to a peak drawn evenly from `peak_db`, in dBFS. Silence stays silent."""
+    """Segments whose whole clip is scaled to a peak drawn evenly from `peak_db`, in dBFS. Silence stays silent."""
 
     def __init__(self, clips: Iterable[Clip], *, sample_rate: int, length: int, peak_db: tuple[float, float]) -> None:
         super().__init__(clips, sample_rate=sample_rate, length=length)

@@ -34,10 +34,11 @@ def _read_blocks(path: Path, mel: Mel) -> Iterator[Tensor]:
         array = np.lib.format.open_memmap(path, "r")  # It refuses pickles, and shapes that the file cannot hold.
     except Exception as error:  # NumPy's header parser lets several kinds through.
         raise DataError(f"{path} is not a NumPy array of numbers ({error}). Write it with numpy.save.") from error
+    shape = list(array.shape)
     values = array[0] if array.ndim == 3 and len(array) == 1 else array
     if values.ndim != 2 or mel.n_mels not in values.shape or not values.size or values.dtype.kind != "f":
         raise DataError(
-            f"{path} is {array.dtype} {list(array.shape)}, and this vocoder takes floats of shape [{mel.n_mels}, frames]."
+            f"{path} is {array.dtype} {shape}, and this vocoder takes floats of shape [{mel.n_mels}, frames]."
         )
     values = values if len(values) == mel.n_mels else values.T
     frames = values.shape[1]

@@ -69,7 +69,7 @@ _SHORT_FINE_TUNING = {"tiny": {"discriminator_warmup": 4}, "small": {"discrimina
 
 
 def with_vocos_generator(preset: str, values: Mapping[str, Any], *, fine_tuning: bool) -> Mapping[str, Any]:
-    """A preset's values for a Vocos generator. The published weights come without discriminators, so new ones warm up."""
+    """A preset's values for a Vocos generator. Published weights lack discriminators, so new ones warm up first."""
     if preset not in PAPER_PRESETS:
         values = merge(values, _VOCOS_TRAINING)
     if fine_tuning:

@@ -1,4 +1,4 @@
-"""The generator as a plain state dict that HiFi-GAN's published code loads."""
+"""The generator as a plain state dict that HiFi-GAN's or Vocos's published code loads."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from dalsegno.recipes.vocoder.config import VocoderConfig
+from dalsegno.recipes.vocoder.config import VocoderConfig, VocosConfig
+from dalsegno.recipes.vocoder.vocos_layout import published_state_dict
 
 _WEIGHT_NORM = re.compile(r"parametrizations\.weight\.original([01])$")
 
@@ -20,5 +21,7 @@ def export_state_dict(
     def old_name(match: re.Match[str]) -> str:
         return "weight_g" if match[1] == "0" else "weight_v"
 
+    if isinstance(config.generator, VocosConfig):
+        weights = published_state_dict(config.mel, weights)
     with path.open("wb") as file:
         torch.save({_WEIGHT_NORM.sub(old_name, key): value for key, value in weights.items()}, file)
