@@ -23,7 +23,7 @@ from dalsegno.recipes.motion import synthetic as walks
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # Only parsed: they never end, or take many processes or a large model, and have tests of their own.
-COSTLY = ("watch runs", "verify", "replay", "--listen", "runs/lj", "cp_hifigan", "--preset base")
+COSTLY = ("watch runs", "verify", "replay", "--listen", "runs/lj", "cp_hifigan", "vocos", "--preset base")
 # The vits page fine-tunes a published voice, which takes ten minutes.
 COSTLY_ON_PAGE = {"vits": ("runs/me",), "README": ("runs/me",)}
 # The old helpers' loop, a signature, a notebook, and a runtime that the vits recipe's tests try.

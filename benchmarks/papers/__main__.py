@@ -7,6 +7,7 @@ It runs the code in that checkout. The models have their full size, and the batc
 """
 
 import argparse
+import functools
 import sys
 import tempfile
 import warnings
@@ -22,19 +23,20 @@ import dalsegno as ds
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 from corpora import require_test_data
 
-# The baseline: each preset with the keys that it was given for this purpose back at their defaults.
+# A control, which must differ: each preset with the keys that shape its losses back at their defaults.
 DEFAULTS = {
     "vocos": ["discriminators.objective=hifigan", "discriminators.resolution_weight=1", "mel_loss=whole_band"],
     "hifigan": ["discriminators.legacy_spectral_norm=false"],
 }
 
 
-def vocos_step(checkout, clips, seed):
+def vocos_step(checkout, clips, seed, *, spread):
     torch.manual_seed(seed)
     crops = ds.data.Segments(clips, sample_rate=24000, length=16384)
     batch = torch.stack([crops[index] for index in torch.randperm(len(crops))[: len(clips)].tolist()]).float()
     experiment, optimizers, _ = vocos_reference.build_experiment(ds.load_config(checkout / "configs/vocos.yaml"))
-    vocos_reference.spread_scores(experiment, batch)
+    if spread:
+        vocos_reference.spread_scores(experiment, batch)
     return vocos_reference.reference_step(experiment, optimizers, batch)
 
 
@@ -46,10 +48,10 @@ def hifigan_step(checkout, clips, seed):
         return hifigan_reference.reference_step(checkout / "config_v1.json", wavs, seed)
 
 
-def main(preset, checkout, batch_size, seed):
+def main(preset, checkout, batch_size, seed, spread):
     sys.path.insert(0, str(checkout))
     clips = ds.data.read(require_test_data() / "ljspeech")[:batch_size]
-    take_step = vocos_step if preset == "vocos" else hifigan_step
+    take_step = functools.partial(vocos_step, spread=spread) if preset == "vocos" else hifigan_step
 
     def ours_from(reference, overrides=()):
         step = comparison.our_step(comparison.build_trainer(preset, overrides, clips), reference)
@@ -73,5 +75,7 @@ if __name__ == "__main__":
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--batch-size", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--no-spread", dest="spread", action="store_false", help="leave Vocos's first scores near 0")
+    warnings.filterwarnings("ignore", "TF32 acceleration")
     warnings.simplefilter("ignore", FutureWarning)  # Both use the old weight norm.
     main(**vars(parser.parse_args()))
