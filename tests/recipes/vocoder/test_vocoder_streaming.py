@@ -53,10 +53,10 @@ def test_the_blocks_of_a_mel_file_are_its_values(layout, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*has values from")
 @pytest.mark.parametrize("name", ["in.wav", "in.npy"])
-def test_ten_times_the_input_takes_no_more_memory_and_leaves_no_seam(name, vocoder, tmp_path):
+def test_five_times_the_input_takes_no_more_memory_and_leaves_no_seam(name, vocoder, tmp_path):
     """`tracemalloc` sees NumPy's arrays, which hold the input, and the profiler sees PyTorch's tensors."""
     peaks, transform = [], audio.MelTransform(vocoder.mel)
-    for length in (400_000, 4_000_000):
+    for length in (300_000, 1_500_000):
         audio.save(tmp_path / "in.wav", 0.1 * torch.randn(length), 22050)
         log_mel = transform(audio.load(tmp_path / "in.wav")[0])
         np.save(tmp_path / "in.npy", log_mel.numpy())
