@@ -60,7 +60,7 @@ def export(
     run
         A run, a checkpoint, an export or another project's checkpoint.
     out
-        .safetensors (with the config inside), .pt (a plain state dict), .json, or a recipe's own, such as .onnx.
+        .safetensors (with the config inside), .pt (a plain state dict), .json, or a recipe's own: .onnx, a folder.
     name
         The tracked module to write. The default is the EMA.
     at

@@ -110,10 +110,10 @@ def recipes(name: str | None = None, /) -> None:
     recipe = registry.get_recipe(name)
     facts = [("Presets", ", ".join(recipe.config.presets)), ("Usage", f"dalsegno generate MODEL {recipe.usage}")]
     if recipe.exporters:
-        facts.append(("Own exports", ", ".join(recipe.exporters)))
+        facts.append(("Own exports", ", ".join(suffix or "a folder" for suffix in recipe.exporters)))
     sections = [format_table(f"The {name} recipe of {registry.package_of(name)}", (), facts)]
     functions = {"generate": recipe.model.generate, "evaluate": recipe.model.evaluate}
-    functions |= {f"export to {suffix}": exporter for suffix, exporter in recipe.exporters.items()}
+    functions |= {f"export to {suffix or 'a folder'}": exporter for suffix, exporter in recipe.exporters.items()}
     for command, function in functions.items():
         rows = [
             (each.flag, each.text if each.default is None else f"{each.text} The default is {each.default}.".strip())

@@ -69,6 +69,10 @@ def export_text(config, weights, metadata, path, *, digits: int = 1):
     return "Wrote the slope."
 
 
+def export_folder(config, weights, metadata, path):
+    export_text(config, weights, metadata, path / "slope.txt")
+
+
 RECIPE = ds.recipes.Recipe(
     config=LineConfig,
     trainer=LineTrainer,
@@ -120,6 +124,23 @@ def test_a_recipe_with_its_own_data_presets_and_options(data, folder, tmp_path, 
     )
     shown = cli("recipes", "line")[1]
     assert "quick, slow" in shown and "What to add. The default is 0.0." in shown and "--digits" in shown
+
+
+def test_a_recipe_exports_a_folder_and_loses_no_file(data, folder, tmp_path, cli):
+    ds.recipes.train("line", folder, data=data)
+    out = tmp_path / "模型"
+    assert "not as a folder" in cli("export", folder, "--out", out)[2] and not out.exists()
+    ds.recipes.register("line", dataclasses.replace(RECIPE, exporters={"": export_folder}))
+    for _ in range(2):
+        assert cli("export", folder, "--out", out)[0] == 0
+    assert sorted(path.name for path in out.glob("[!.]*")) == ["slope.meta", "slope.txt"]
+    (out / "slope.txt").write_text("mine")
+    assert "Nothing was written" in cli("export", folder, "--out", out)[2]
+    assert (out / "slope.txt").read_text() == "mine"
+    assert "holds a run" in cli("export", folder, "--out", folder)[2]
+    assert "make the folder first" in cli("export", folder, "--out", tmp_path / "v1.5")[2]
+    (tmp_path / "v1.5").mkdir()
+    assert cli("export", folder, "--out", tmp_path / "v1.5")[0] == 0 and (tmp_path / "v1.5/slope.txt").is_file()
 
 
 def test_check_reads_a_recipes_own_files(data, tmp_path, cli):

@@ -57,7 +57,7 @@ class Recipe:
             writes the other project's weights as they are, and only `exporters` get the translation.
         exporters: For each further ending of `export --out`, a function `(config, weights, metadata, path)` that
             writes `path` and any files that belong beside it. It may return a sentence for the user. Its keyword-only
-            parameters are options of `export`.
+            parameters are options of `export`. The ending `""` stands for a folder, and `path` is then an empty one.
     """
 
     config: type[RecipeConfig]

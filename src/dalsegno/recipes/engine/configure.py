@@ -1,6 +1,7 @@
 """A recipe's config, from a preset, a file and the command line, or from a run's folder."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -120,10 +121,16 @@ def _read_file(file: Path, path_keys: Sequence[str]) -> ConfigLayer:
         if isinstance(values, dict) and isinstance(values.get(key), str):
             path = file.parent / os.path.expanduser(values[key])
             # The recipe's own keys may hold text instead, and `init` the name of a published model.
-            is_name = dotted_key in path_keys or (dotted_key == "init" and not os.path.dirname(values[key]))
+            is_name = dotted_key in path_keys or (dotted_key == "init" and _may_be_name(values[key], file.parent))
             if os.path.exists(path) or not is_name:
                 values[key] = str(path)
     return layer
+
+
+def _may_be_name(text: str, folder: Path) -> bool:
+    """Whether `text` is NAME, or OWNER/NAME where `folder` has no OWNER."""
+    owner = os.path.dirname(text)
+    return not owner or (re.fullmatch(r"\w[\w.-]*", owner) is not None and not (folder / owner).exists())
 
 
 def _architecture_of(init: str, name: str, earlier: RecipeConfig | None) -> tuple[ConfigLayer, str]:

@@ -31,6 +31,7 @@ from dalsegno.run import loading
 
 _PLAIN_SUFFIXES = (".pt", ".pth", ".json")  # These hold weights alone.
 _SUFFIXES = (".safetensors", *_PLAIN_SUFFIXES)
+_FOLDER = ""  # In place of an ending.
 
 
 def export_model(
@@ -44,7 +45,7 @@ def export_model(
     trained: bool = False,
 ) -> list[str]:
     """Write `out` whole or not at all, and return what to tell the user of it."""
-    suffix = out.suffix.lower()
+    suffix = _FOLDER if out.is_dir() and not trained else out.suffix.lower()
     at = at or ("latest" if average else loading.default_at(path))
     checkpoint = model_source.load_weights(path, at)
     discriminators = name is not None and name not in _modules_in(checkpoint)
@@ -55,7 +56,11 @@ def export_model(
         if out.is_file() or suffix in (".onnx", ".bin"):
             raise ConfigError(f"With --trained, --out is a folder for peft, or ends with {format_list(_SUFFIXES)}.")
         out = out / export_trained.WEIGHTS
-    _refuse_checkpoint_file(out, checkpoint)
+    as_folder = suffix == _FOLDER and not trained
+    if as_folder:
+        _refuse_checkpoint_folder(out, checkpoint)
+    else:
+        _refuse_checkpoint_file(out, checkpoint)
     try:
         model = None if trained else model_source.find_model(checkpoint, to_export=suffix in _SUFFIXES)
     except (CheckpointError, ConfigError):
@@ -79,47 +84,60 @@ def export_model(
         model = None  # Another module was named, such as a discriminator.
 
     record = export_trained.read_record(checkpoint, label) if trained else None
+    home = out if as_folder and out.is_dir() else out.parent
     try:
-        files.make_folder(out.parent)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
-            draft = Path(scratch, out.name)
+        files.make_folder(home)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=home) as scratch:
+            draft = Path(scratch) if as_folder else Path(scratch, out.name)
             if record and as_adapter:
                 parse_options(None, options, "an export for peft")
                 note = export_trained.write_adapter(draft.parent, label, state, record)
             else:
                 state = export_trained.without_frozen(state, record) if record else state
-                note = _write(draft, label, state, checkpoint, model, options)
+                note = _write(draft, suffix, label, state, checkpoint, model, options)
             if note:
                 notes.append(note)
             # What belongs beside the model comes first, so that it is there once the model is.
-            for file in sorted(Path(scratch).iterdir(), key=lambda file: file == draft):
-                files.fsync(file)
-                target = out.with_name(file.name)
-                with overwrite.keep_user_file(target):
-                    os.replace(file, target)
-                overwrite.record_outputs([target])
-            files.fsync(out.parent)
+            drafts = sorted(Path(scratch).iterdir(), key=lambda file: (file == draft, file.stat().st_size))
+            if as_folder:
+                overwrite.refuse_user_files(out / file.name for file in drafts)
+            _publish(drafts, out if as_folder else out.parent)
     except OSError as error:
         raise CheckpointError(f"{out} cannot be written: {error.strerror or error}. Mend that first.") from error
     return notes
 
 
+def _publish(drafts: list[Path], folder: Path) -> None:
+    files.make_folder(folder)
+    for file in drafts:
+        files.fsync(file)
+        target = folder / file.name
+        with overwrite.keep_user_file(target):
+            os.replace(file, target)
+        overwrite.record_outputs([target])
+    files.fsync(folder)
+
+
 def _write(
     path: Path,
+    suffix: str,
     label: str,
     state: Mapping[str, Any],
     checkpoint: Checkpoint,
     model: ModelSource | None,
     typed_options: Mapping[str, str],
 ) -> str | None:
-    """Write `state` in the format of the path's ending. `model` is the recipe's model, if these are its weights."""
-    suffix = path.suffix.lower()
+    """Write `state` in the format of this ending. `model` is the recipe's model, if these are its weights."""
     exporters = registry.get_recipe(model.recipe).exporters if model else {}
     if suffix not in exporters and suffix not in _SUFFIXES:
         owner = f"A {model.recipe} model" if model else f"The module '{label}'"
-        endings = format_list(dict.fromkeys([*_SUFFIXES, *exporters]))
-        raise ConfigError(f"{owner} is exported as {endings}, not as {path.name}. Give --out one of these endings.")
-    options = parse_options(exporters.get(suffix), typed_options, f"an export to {suffix}")
+        endings = format_list(dict.fromkeys([*_SUFFIXES, *filter(None, exporters)]))
+        wanted = path.name if suffix else "a folder"
+        or_folder = " For a folder, give it none, or make the folder first." if _FOLDER in exporters else ""
+        raise ConfigError(
+            f"{owner} is exported as {endings}, not as {wanted}. Give --out one of these endings.{or_folder}"
+        )
+    options = parse_options(exporters.get(suffix), typed_options, f"an export to {suffix or 'a folder'}")
     if model and suffix in exporters:
         config = configure.validate_stored_config(model.config, checkpoint.path)
         return exporters[suffix](config, state, model.metadata, path, **options)
@@ -162,6 +180,15 @@ def _refuse_checkpoint_file(out: Path, checkpoint: Checkpoint) -> None:
                     protected += [each, *each.glob("*")]
     if out.is_dir() or resolve.is_checkpoint(out.parent) or any(map(out.samefile, protected)):
         raise CheckpointError(f"{out} is a folder, or belongs to a checkpoint. Choose another name.")
+
+
+def _refuse_checkpoint_folder(out: Path, checkpoint: Checkpoint) -> None:
+    """A folder's files must not land among those of its source, a run or a checkpoint."""
+    if out.is_file():
+        raise CheckpointError(f"{out} is a file, and a name without an ending means a folder. Choose another name.")
+    source = checkpoint.path
+    if out.is_dir() and (loading.is_native(out) or (source.is_dir() and out.samefile(source))):
+        raise CheckpointError(f"{out} is a folder that holds a run or the model itself. Choose another name.")
 
 
 def _modules_in(checkpoint: Checkpoint) -> dict[str, Any]:
