@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 import dalsegno as ds
 from dalsegno import audio, recipes
 from dalsegno.recipes.codec import bitstream, model
-from dalsegno.recipes.codec.quantizer import ResidualQuantizer, perplexity
+from dalsegno.recipes.codec.quantizer import ResidualQuantizer, perplexity, usage
 from dalsegno.recipes.codec.train import CodecTrainer
 from dalsegno.recipes.common import streams
 from dalsegno.recipes.engine import configure, training
@@ -102,13 +102,13 @@ def test_a_revived_code_stays_revived():
     for _ in range(100):  # Stale sums would pull them back to 1000.
         learn(module, data)
         assert module.codes[0, fresh].norm(dim=1).max() < 5
-    assert module.usage() == 1 and perplexity(module.chosen) > 3.5
+    assert usage(module.chosen) == 1 and perplexity(module.chosen) > 3.5
 
 
 def test_revival_does_not_hide_a_collapse():
     module = quantizer(size=16)
     revived = sum(learn(module, torch.ones(50, 2)) for _ in range(150))
-    assert revived > 16 and module.usage() < 0.3 and perplexity(module.chosen) < 2
+    assert revived > 16 and usage(module.chosen) < 0.3 and perplexity(module.chosen) < 2
 
 
 def test_without_revival_unused_codes_stay_as_they_were():
@@ -300,6 +300,8 @@ def test_evaluate_has_a_row_for_each_rate(trained, cli):
     assert rows[0]["mel_error"] > rows[1]["mel_error"] > rows[2]["mel_error"]
     assert (figures["stoi"], figures["kbps"]) == (rows[-1]["stoi"], rows[-1]["kbps"]) and figures["stoi"] > 0.5
     assert figures["codebook_use"] == min(row["codebook_use"] for row in rows) > 0.8
+    assert figures["griffin_lim"]["kbps"] == 1.44 and figures["griffin_lim"]["mel_error"] > 0
+    assert all(1 <= each["quality"] <= 5 for each in (figures, figures["griffin_lim"], figures["recordings"]))
 
 
 def test_a_folder_goes_to_files_and_back_to_its_exact_lengths(trained, speech, tmp_path, cli):

@@ -11,7 +11,7 @@ from dalsegno.audio import Mel
 from dalsegno.config.values import merge
 from dalsegno.errors import suggest
 from dalsegno.recipes import ConfigSection
-from dalsegno.recipes.codec.presets import NETWORKS, PRESETS, WAVEFORM_TRAINING
+from dalsegno.recipes.codec.presets import DAC_FINE_TUNING, DAC_TRAINING, NETWORKS, PRESETS, WAVEFORM_TRAINING
 from dalsegno.recipes.common.fields import Count, Fraction, Positive, Weight
 from dalsegno.recipes.common.gan import GANConfig
 
@@ -37,10 +37,10 @@ class SpectralNetworkConfig(ConfigSection):
         return self
 
 
-class WaveformNetworkConfig(ConfigSection):
-    """The sizes of the waveform network. `channels` is the width at the sample rate."""
+class _StridedNetworkConfig(ConfigSection):
+    """The sizes of a network of strided convolutions. `channels` is the width at the sample rate."""
 
-    name: Literal["waveform"]
+    name: str
     channels: Count
     strides: Annotated[list[Annotated[int, Field(ge=2)]], Field(min_length=1)]
 
@@ -54,19 +54,40 @@ class WaveformNetworkConfig(ConfigSection):
         return 4 * self.hop_length
 
 
+class WaveformNetworkConfig(_StridedNetworkConfig):
+    """The sizes of the waveform network."""
+
+    name: Literal["waveform"]
+
+
+class DACNetworkConfig(_StridedNetworkConfig):
+    """The sizes of DAC. `channels` is its encoder's, and `decoder_channels` its decoder's width at the frame rate."""
+
+    name: Literal["dac"]
+    decoder_channels: Count
+    latent_dim: Count
+
+    @pydantic.model_validator(mode="after")
+    def _require_channels_to_halve(self) -> Self:
+        if self.decoder_channels < (least := 2 ** len(self.strides)):
+            raise ValueError(f"each stride halves decoder_channels. Use network.decoder_channels={least} or more")
+        return self
+
+
 class QuantizerConfig(ConfigSection):
     """The sizes and training settings of the residual quantizer.
 
     `dropout` is the share of items that draw their number of codebooks; the others have all.
     A code is dead when its running share of the vectors falls under `revive_below` of an even share.
+    DAC learns its codes by gradient, and has neither that nor a `decay`.
     """
 
     codebooks: Annotated[int, Field(ge=1, le=255)]
     size: Annotated[int, Field(ge=2, le=2**16)]
     dim: Count
     dropout: Annotated[float, Field(ge=0, le=1)] = 0.5
-    decay: Fraction
-    revive_below: Fraction = 0.15
+    decay: Fraction | None
+    revive_below: Fraction | None = 0.15
 
     @pydantic.model_validator(mode="after")
     def _require_power_of_two(self) -> Self:
@@ -83,7 +104,7 @@ class QuantizerConfig(ConfigSection):
 
 
 class CodecLossConfig(ConfigSection):
-    """The weight of each loss. `draft` counts only for a spectral network with projections."""
+    """The weight of each loss. `draft` counts only for a spectral network with projections, `codebook` for DAC."""
 
     mel: Positive
     spectral: Weight
@@ -91,6 +112,7 @@ class CodecLossConfig(ConfigSection):
     adversarial: Weight
     feature: Weight
     draft: Weight
+    codebook: Weight = 0
 
 
 class CodecConfig(GANConfig):
@@ -107,7 +129,7 @@ class CodecConfig(GANConfig):
 
     sample_rate: Annotated[int, Field(ge=4000, le=192_000)]
     attenuation_db: Weight = 24
-    network: Annotated[SpectralNetworkConfig | WaveformNetworkConfig, Field(discriminator="name")]
+    network: Annotated[SpectralNetworkConfig | WaveformNetworkConfig | DACNetworkConfig, Field(discriminator="name")]
     quantizer: QuantizerConfig
     loss: CodecLossConfig
 
@@ -121,7 +143,7 @@ class CodecConfig(GANConfig):
 
     @classmethod
     def preset_values(cls, preset: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Each kind of network has its own sizes, and the waveform network its own training settings."""
+        """Each kind of network has its own sizes, and those on the wave their own training settings."""
         network = given["network"] if isinstance(given.get("network"), dict) else {}
         name = str(network.get("name", "waveform" if preset == "base" else "spectral"))
         if name not in NETWORKS:
@@ -130,6 +152,9 @@ class CodecConfig(GANConfig):
             for key in network.keys() & sizes[preset].keys() - NETWORKS[name][preset].keys():
                 raise ValueError(f"The {name} network has no '{key}'. Leave it out, or add network.name={other}")
         values = merge(cls.presets[preset], {"network": {"name": name, **NETWORKS[name][preset]}})
+        if name == "dac":
+            values = merge(values, DAC_TRAINING[preset])
+            return values if given.get("init") in (None, "null") else merge(values, DAC_FINE_TUNING[preset])
         return merge(values, WAVEFORM_TRAINING) if name == "waveform" else values
 
     @pydantic.model_validator(mode="after")
@@ -141,6 +166,14 @@ class CodecConfig(GANConfig):
                 f"segment ({self.segment}) must be a multiple of the network's hop ({hop}), and at least "
                 f"{self.network.n_fft}. Use segment={frames * hop} or segment={(frames + 1) * hop}"
             )
+        is_dac = isinstance(self.network, DACNetworkConfig)
+        for key in ("decay", "revive_below"):
+            if is_dac and getattr(self.quantizer, key) is not None:
+                raise ValueError(f"DAC learns its codes by gradient, and has no quantizer.{key}. Leave it out")
+            if not is_dac and getattr(self.quantizer, key) is None:
+                raise ValueError(f"The {self.network.name} network needs a number for quantizer.{key}. Leave it out")
+        if self.loss.codebook and not is_dac:
+            raise ValueError("Only DAC has a loss.codebook. Leave it out, or add network.name=dac")
         return self
 
     @property

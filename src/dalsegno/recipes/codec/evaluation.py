@@ -11,41 +11,85 @@ from torch import Tensor
 from dalsegno.audio import MelTransform
 from dalsegno.data.clips import Clip
 from dalsegno.recipes.codec import bitstream
-from dalsegno.recipes.codec.config import CodecConfig
+from dalsegno.recipes.codec.baseline import GriffinLimCodec
+from dalsegno.recipes.codec.config import CodecConfig, DACNetworkConfig
 from dalsegno.recipes.codec.model import CodecAutoencoder
 from dalsegno.recipes.codec.quantizer import perplexity
-from dalsegno.recipes.common import validation
+from dalsegno.recipes.common import quality, validation
 from dalsegno.recipes.common.metrics import WeightedMean, stoi
 
 
 def evaluate_codec(
-    model: CodecAutoencoder, token_format: bitstream.TokenFormat, config: CodecConfig, clips: Sequence[Clip]
+    model: CodecAutoencoder,
+    token_format: bitstream.TokenFormat,
+    config: CodecConfig,
+    clips: Sequence[Clip],
+    max_codebooks: int,
 ) -> dict[str, Any]:
-    """A row for each rate, which also describes the last of its codebooks. The highest rate's figures come first."""
+    """A row for each rate, which also describes the last of its codebooks. The highest rate's figures come first.
+
+    The judge is slow, so it hears only the highest rate, the baseline at that rate, and the recordings.
+    """
     rate, to_mel, samples, chunks = config.sample_rate, MelTransform(config.mel), 0, 0
-    scores = [{"kbps": WeightedMean(), "stoi": WeightedMean(), "mel_error": WeightedMean()} for _ in config.rates]
-    counts = torch.zeros(token_format.codebooks, config.quantizer.size, dtype=torch.int64)
+    baseline, judge = GriffinLimCodec(rate, config.rates[max_codebooks - 1]), quality.evaluation_judge()
+    meters = {name: quality.QualityMeter(judge, rate) for name in ("model", "griffin_lim", "recordings")}
+    scores = {count: _means("kbps", "stoi", "mel_error") for count in _measured_counts(config, max_codebooks)}
+    baseline_scores = _means("stoi", "mel_error")
+    counts = torch.zeros(max_codebooks, config.quantizer.size, dtype=torch.int64)
+
+    def compare(row: dict[str, WeightedMean], wave: Tensor, real: Tensor) -> None:
+        row["stoi"].add(stoi(real, wave, rate))
+        row["mel_error"].add((to_mel(wave) - to_mel(real)).abs().mean().item(), len(real))
+
     for real in validation.load_in_chunks(clips, rate):
-        tokens, target = torch.cat(list(model.encode_blocks([real], rate, token_format.codebooks)), 1), to_mel(real)
+        tokens = torch.cat(list(model.encode_blocks([real], rate, max_codebooks)), 1)
         counts.scatter_add_(1, tokens, torch.ones_like(tokens))
         samples, chunks = samples + len(real), chunks + 1
-        for codebooks, row in enumerate(scores, 1):
+        for codebooks, row in scores.items():
             size, wave = _round_trip(model, token_format, tokens[:codebooks], len(real))
             row["kbps"].add(8 * size / 1000 * rate / len(real), len(real))
-            row["stoi"].add(stoi(real, wave, rate))
-            row["mel_error"].add((to_mel(wave) - target).abs().mean().item(), len(real))
-    if unscored := chunks - int(scores[0]["stoi"].weight):
+            compare(row, wave, real)
+            if codebooks == max_codebooks:
+                meters["model"].add(wave)
+        trivial = baseline.round_trip(real)
+        compare(baseline_scores, trivial, real)
+        meters["griffin_lim"].add(trivial)
+        meters["recordings"].add(real)
+    if unscored := chunks - int(scores[1]["stoi"].weight):
         warnings.warn(f"STOI leaves out {unscored} of {chunks} clips, which hold under 0.4 s of sound.", stacklevel=2)
 
-    metrics = [{name: mean.value for name, mean in row.items()} for row in scores]
     usages, perplexities = (counts > 0).float().mean(1).tolist(), perplexity(counts).tolist()
     rows = [
-        {"codebooks": n + 1, "nominal_kbps": nominal, **metrics[n]}
-        | {"codebook_use": round(usages[n], 5), "perplexity": round(perplexities[n], 1)}
-        for n, nominal in enumerate(config.rates)
+        {"codebooks": count, "nominal_kbps": config.rates[count - 1], **_values(row)}
+        | {"codebook_use": round(usages[count - 1], 5), "perplexity": round(perplexities[count - 1], 1)}
+        for count, row in scores.items()
     ]
-    amounts = {"clips": len(clips), "seconds": round(samples / rate, 2)}
-    return {**amounts, **metrics[-1], "codebook_use": round(min(usages), 5), "rates": rows}
+    return {
+        "clips": len(clips),
+        "seconds": round(samples / rate, 2),
+        "quality": meters["model"].finish(),
+        **_values(scores[max_codebooks]),
+        "codebook_use": round(min(usages), 5),
+        "griffin_lim": {"quality": meters["griffin_lim"].finish(), "kbps": baseline.kbps, **_values(baseline_scores)},
+        "recordings": {"quality": meters["recordings"].finish()},
+        "rates": rows,
+    }
+
+
+def _measured_counts(config: CodecConfig, highest: int) -> list[int]:
+    """Each number of codebooks. DAC has up to 32 and a slow decoder, so it gets the powers of two and the last."""
+    counts = range(1, highest + 1)
+    if isinstance(config.network, DACNetworkConfig):
+        return [count for count in counts if count.bit_count() == 1 or count == highest]
+    return list(counts)
+
+
+def _means(*names: str) -> dict[str, WeightedMean]:
+    return {name: WeightedMean() for name in names}
+
+
+def _values(means: dict[str, WeightedMean]) -> dict[str, float | None]:
+    return {name: mean.value for name, mean in means.items()}
 
 
 def _round_trip(

@@ -116,9 +116,15 @@ class Codec:
         jobs = outputs.pair_with_outputs(Path(source), Path(out), {*decoding.SUFFIXES, bitstream.SUFFIX}, suffix)
         return outputs.convert_all(jobs, lambda path, target: self._convert(path, target, max_codebooks))
 
-    def evaluate(self, clips: Sequence[Clip]) -> dict[str, Any]:
-        """The figures of `dalsegno evaluate`."""
-        return evaluation.evaluate_codec(self._model, self._token_format, self._config, clips)
+    def evaluate(self, clips: Sequence[Clip], *, kbps: float | None = None) -> dict[str, Any]:
+        """The figures of `dalsegno evaluate`.
+
+        Args:
+            kbps: The highest bit rate to measure, at which the quality is judged. The default is the model's highest.
+        """
+        return evaluation.evaluate_codec(
+            self._model, self._token_format, self._config, clips, self._codebooks_for(kbps)
+        )
 
     def _codebooks_for(self, kbps: float | None) -> int:
         if not (count := sum(kbps is None or rate <= kbps for rate in self.rates)):

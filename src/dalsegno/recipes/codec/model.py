@@ -5,14 +5,18 @@ from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from dalsegno.recipes.codec.config import CodecConfig, SpectralNetworkConfig
+from dalsegno.recipes.codec.config import CodecConfig, DACNetworkConfig, SpectralNetworkConfig
+from dalsegno.recipes.codec.dac import DACDecoder, DACEncoder
+from dalsegno.recipes.codec.dac_quantizer import FactorizedQuantizer
 from dalsegno.recipes.codec.quantizer import ResidualQuantizer
 from dalsegno.recipes.codec.spectral import SpectralDecoder, SpectralEncoder
 from dalsegno.recipes.codec.waveform import WaveformDecoder, WaveformEncoder
 from dalsegno.recipes.common import streams
 
 _CHUNK = 1024  # Frames.
+_DAC_CHUNK = 256  # It has some hundred channels at the sample rate.
 
 
 class CodecAutoencoder(nn.Module):
@@ -22,13 +26,22 @@ class CodecAutoencoder(nn.Module):
     its network can see, so there are no seams.
     """
 
-    encoder: SpectralEncoder | WaveformEncoder
-    decoder: SpectralDecoder | WaveformDecoder
+    encoder: SpectralEncoder | WaveformEncoder | DACEncoder
+    decoder: SpectralDecoder | WaveformDecoder | DACDecoder
+    quantizer: ResidualQuantizer | FactorizedQuantizer
 
     def __init__(self, config: CodecConfig) -> None:
         super().__init__()
         network, dim = config.network, config.quantizer.dim
         self.sample_rate, self.hop_length = config.sample_rate, network.hop_length
+        self._chunk = _DAC_CHUNK if isinstance(network, DACNetworkConfig) else _CHUNK
+        if isinstance(network, DACNetworkConfig):
+            latent_dim, strides = network.latent_dim, network.strides
+            self.encoder = DACEncoder(dim=latent_dim, channels=network.channels, strides=strides)
+            self.decoder = DACDecoder(dim=latent_dim, channels=network.decoder_channels, strides=strides)
+            sizes = config.quantizer.model_dump(include={"codebooks", "size", "dim"})
+            self.quantizer = FactorizedQuantizer(latent_dim=latent_dim, **sizes)
+            return
         if isinstance(network, SpectralNetworkConfig):
             shape = network.model_dump(include={"channels", "hidden", "layers"})
             self.encoder = SpectralEncoder(config.mel, dim=dim, **shape)
@@ -41,10 +54,10 @@ class CodecAutoencoder(nn.Module):
     @torch.no_grad()
     def encode_blocks(self, wave: Iterable[Tensor], sample_rate: int, codebooks: int) -> Iterator[Tensor]:
         """Blocks `[codebooks, frames]` that cover the whole wave, also its last, incomplete hop."""
-        hop = self.hop_length
+        hop, weight = self.hop_length, next(self.parameters())
         wave = streams.resample(wave, sample_rate, self.sample_rate, multiple=hop)
-        for window, before in streams.windows(wave, _CHUNK * hop, self.encoder.context * hop):
-            latents = self.encoder(window[None].to(self.quantizer.codes))[0, before // hop :][:_CHUNK]
+        for window, before in streams.windows(wave, self._chunk * hop, self.encoder.context * hop):
+            latents = self.encoder(window[None].to(weight))[0, before // hop :][: self._chunk]
             yield self.quantizer.encode(latents, codebooks).cpu()
 
     def decode_blocks(self, tokens: Iterable[Tensor], sample_rate: int, samples: int) -> Iterator[Tensor]:
@@ -54,13 +67,18 @@ class CodecAutoencoder(nn.Module):
     def fingerprint(self) -> bytes:
         """Eight bytes that stand for all that gives a token its meaning."""
         digest = hashlib.blake2b(f"{self.sample_rate} {self.hop_length}".encode(), digest_size=8)
-        for tensor in (self.quantizer.codes, *(weight for _, weight in sorted(self.decoder.state_dict().items()))):
+        if isinstance(self.quantizer, ResidualQuantizer):
+            codes = [self.quantizer.codes]
+        else:
+            codes = [weight for name, weight in sorted(self.quantizer.state_dict().items()) if ".in_proj." not in name]
+        for tensor in (*codes, *(weight for _, weight in sorted(self.decoder.state_dict().items()))):
             digest.update(tensor.cpu().numpy().astype("<f4").tobytes())
         return digest.digest()
 
     @torch.no_grad()
     def _decode_windows(self, tokens: Iterable[Tensor]) -> Iterator[Tensor]:
-        hop = self.hop_length
-        for window, before in streams.windows(tokens, _CHUNK, self.decoder.context):
-            latents = self.quantizer.decode(window.to(self.quantizer.codes.device, torch.int64))
-            yield self.decoder(latents[None])[0, before * hop :][: _CHUNK * hop].float().cpu()
+        hop, device = self.hop_length, next(self.parameters()).device
+        for window, before in streams.windows(tokens, self._chunk, self.decoder.context):
+            wave = self.decoder(self.quantizer.decode(window.to(device, torch.int64))[None])[0]
+            wave = functional.pad(wave, (0, window.shape[1] * hop - len(wave)))  # DAC's may end a little early.
+            yield wave[before * hop :][: self._chunk * hop].float().cpu()

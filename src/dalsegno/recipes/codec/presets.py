@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dalsegno.config.values import merge
 from dalsegno.recipes.common.presets import build_presets
 
 _SMALL: dict[str, Any] = {
@@ -62,5 +63,34 @@ NETWORKS: dict[str, dict[str, dict[str, Any]]] = {
         "small": {"channels": 8, "strides": [2, 4, 4, 5]},
         "base": {"channels": 32, "strides": [2, 4, 5, 8]},
     },
+    "dac": {
+        "tiny": {"channels": 2, "decoder_channels": 16, "latent_dim": 16, "strides": [4, 5, 8]},
+        "small": {"channels": 8, "decoder_channels": 192, "latent_dim": 128, "strides": [2, 4, 4, 5]},
+        "base": {"channels": 64, "decoder_channels": 1536, "latent_dim": 1024, "strides": [2, 4, 5, 8]},
+    },
 }
 WAVEFORM_TRAINING = {"optim": {"lr": 3e-4, "half_life": 200_000, "max_norm": 1000}, "loss": {"spectral": 45}}
+# The paper's values. Its learning rate falls by a factor of 0.999996 in each step.
+_DAC = {
+    "precision": "float32",
+    "quantizer": {"dim": 8, "decay": None, "revive_below": None},
+    "optim": {"lr": 1e-4, "discriminator_lr": 1e-4, "half_life": 173_286, "max_norm": 1000},
+    "loss": {"mel": 15, "spectral": 0, "commitment": 0.25, "codebook": 1, "adversarial": 1, "feature": 2},
+}
+DAC_TRAINING: dict[str, dict[str, Any]] = {
+    "tiny": merge(_DAC, {"optim": {"lr": 3e-3, "discriminator_lr": 1e-3}}),
+    "small": _DAC,
+    "base": merge(_DAC, {"steps": 400_000, "segment": 9280, "discriminators": {"resolution_channels": 32}}),
+}
+# These go over those if there is an `init`.
+DAC_FINE_TUNING: dict[str, dict[str, Any]] = {
+    "tiny": {"adversarial_after": 0, "discriminator_warmup": 4, "optim": {"lr": 1e-3}},
+    "small": {"adversarial_after": 0, "discriminator_warmup": 500, "batch_size": 4, "optim": {"lr": 2e-5}},
+    "base": {
+        "steps": 20_000,
+        "batch_size": 16,
+        "validate_every": 1000,
+        "discriminator_warmup": 2000,
+        "optim": {"lr": 2e-5},
+    },
+}

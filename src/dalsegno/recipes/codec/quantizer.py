@@ -100,10 +100,6 @@ class ResidualQuantizer(nn.Module):
         self.codes.copy_(torch.where(alive, self.sums / self.loads[..., None], self.codes))
         return dead.sum(1)
 
-    def usage(self) -> Tensor:
-        """The share of each codebook that vectors have lately chosen."""
-        return (self.chosen > _MIN_USAGE * self.chosen.mean(1, keepdim=True)).float().mean(1)
-
     def _search(self, latents: Tensor, count: int) -> tuple[Tensor, Tensor]:
         tokens, residuals = [], [latents]
         for codes in self.codes[:count]:
@@ -127,6 +123,11 @@ class ResidualQuantizer(nn.Module):
 def _nearest_code(vectors: Tensor, codes: Tensor) -> Tensor:
     with torch.autocast(vectors.device.type, enabled=False):
         return (codes.square().sum(1) - vectors @ (2 * codes.T)).min(-1).indices
+
+
+def usage(counts: Tensor) -> Tensor:
+    """For running counts `[codebooks, size]`, the share of each codebook that vectors have lately chosen."""
+    return (counts > _MIN_USAGE * counts.mean(1, keepdim=True)).float().mean(1)
 
 
 def perplexity(counts: Tensor) -> Tensor:

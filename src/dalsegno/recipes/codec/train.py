@@ -12,7 +12,7 @@ from dalsegno.nn import losses
 from dalsegno.recipes import TrainContext
 from dalsegno.recipes.codec.config import CodecConfig
 from dalsegno.recipes.codec.model import CodecAutoencoder
-from dalsegno.recipes.codec.quantizer import perplexity
+from dalsegno.recipes.codec.quantizer import ResidualQuantizer, perplexity, usage
 from dalsegno.recipes.codec.spectral import MagnitudeSTFT, SpectralDecoder
 from dalsegno.recipes.common import validation
 from dalsegno.recipes.common.gan import GANTrainer, Reconstruction
@@ -34,6 +34,7 @@ class CodecTrainer(GANTrainer[CodecConfig]):
 
     def reconstruct(self, batch: Tensor, step: int, *, adversarial: bool) -> Reconstruction:
         quantizer = self.codec.quantizer
+        assert isinstance(quantizer, ResidualQuantizer)
         real, latents = self._encode(batch)
         if not quantizer.started:
             quantizer.init_codebooks(self._gather_kmeans_latents(latents))
@@ -47,12 +48,9 @@ class CodecTrainer(GANTrainer[CodecConfig]):
     def on_generator_update(self) -> dict[str, Any]:
         """Move the codebooks towards the vectors of all of this step's batches."""
         quantizer = self.codec.quantizer
+        assert isinstance(quantizer, ResidualQuantizer)
         residuals, tokens = (torch.cat(parts, 1) for parts in zip(*self._assignments, strict=True))
-        return {
-            "revived_codes": quantizer.update(residuals, tokens).sum(),
-            "codebook_use": _by_codebook(quantizer.usage()),
-            "perplexity": _by_codebook(perplexity(quantizer.chosen)),
-        }
+        return {"revived_codes": quantizer.update(residuals, tokens).sum(), **describe_codebooks(quantizer.chosen)}
 
     def validate(self, step: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
@@ -101,7 +99,7 @@ class CodecTrainer(GANTrainer[CodecConfig]):
         self, latents: Tensor, real: Tensor, *, adversarial: bool
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         """The reconstruction losses, and the wave if the discriminators need it."""
-        decoder, target, n_fft = self.codec.decoder, self.analysis(real), self.config.network.n_fft
+        decoder, target = self.codec.decoder, self.analysis(real)
         if isinstance(decoder, SpectralDecoder) and decoder.projections:
             # The magnitudes are trained as they are, so only the discriminators have to wait for the projections.
             with self.context.autocast():
@@ -112,13 +110,20 @@ class CodecTrainer(GANTrainer[CodecConfig]):
         else:
             with self.context.autocast():
                 wave = decoder(latents)
-            terms = {
-                "spectral": losses.multi_resolution_stft_loss(wave, real, (n_fft // 4, n_fft // 2, n_fft, 2 * n_fft))
-            }
+            terms = {"spectral": self._stft_loss(wave, real)}
             magnitude = self.analysis(wave)
             fake = wave if adversarial else None
         mel = functional.l1_loss(self.analysis.log_mel(magnitude), self.analysis.log_mel(target))
         return {"mel": mel, **terms}, fake
+
+    def _stft_loss(self, wave: Tensor, real: Tensor) -> Tensor:
+        n_fft = self.config.network.n_fft
+        return losses.multi_resolution_stft_loss(wave, real, (n_fft // 4, n_fft // 2, n_fft, 2 * n_fft))
+
+
+def describe_codebooks(counts: Tensor) -> dict[str, Any]:
+    """What is logged of running counts `[codebooks, size]`."""
+    return {"codebook_use": _by_codebook(usage(counts)), "perplexity": _by_codebook(perplexity(counts))}
 
 
 def _sqrt_magnitude_loss(magnitude: Tensor, target: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-_DILATIONS = (1, 3, 9)
+DILATIONS = (1, 3, 9)
 
 
 def _conv(inputs: int, outputs: int, size: int, dilation: int = 1) -> nn.Module:
@@ -36,10 +36,10 @@ class _ResidualUnit(nn.Module):
         return x + update
 
 
-def _receptive_frames(strides: Sequence[int]) -> int:
+def receptive_frames(strides: Sequence[int]) -> int:
     """How many frames to each side either network can see."""
     spacings = itertools.accumulate(strides, operator.mul, initial=1)
-    samples = 3 + sum(spacing * (3 * sum(_DILATIONS) + 2 * s) for spacing, s in zip(spacings, strides, strict=False))
+    samples = 3 + sum(spacing * (3 * sum(DILATIONS) + 2 * s) for spacing, s in zip(spacings, strides, strict=False))
     return math.ceil(samples / math.prod(strides)) + 3
 
 
@@ -51,12 +51,12 @@ class WaveformEncoder(nn.Module):
 
     def __init__(self, *, dim: int, channels: int, strides: Sequence[int]) -> None:
         super().__init__()
-        self.context = _receptive_frames(strides)
+        self.context = receptive_frames(strides)
         self.layers = nn.Sequential(_conv(1, channels, 7))
         for stride in strides:
             down = nn.Conv1d(channels, 2 * channels, 2 * stride, stride, (stride + 1) // 2)
             self.layers.extend(
-                [*(_ResidualUnit(channels, dilation) for dilation in _DILATIONS), nn.ELU(), _with_weight_norm(down)]
+                [*(_ResidualUnit(channels, dilation) for dilation in DILATIONS), nn.ELU(), _with_weight_norm(down)]
             )
             channels *= 2
         self.layers.extend([nn.ELU(), _conv(channels, dim, 3)])
@@ -71,14 +71,14 @@ class WaveformDecoder(nn.Module):
 
     def __init__(self, *, dim: int, channels: int, strides: Sequence[int]) -> None:
         super().__init__()
-        self.context = _receptive_frames(strides)
+        self.context = receptive_frames(strides)
         channels *= 2 ** len(strides)
         self.layers = nn.Sequential(_conv(dim, channels, 7))
         for stride in reversed(strides):
             up = nn.ConvTranspose1d(channels, channels // 2, 2 * stride, stride, (stride + 1) // 2, stride % 2)
             channels //= 2
             self.layers.extend(
-                [nn.ELU(), _with_weight_norm(up), *(_ResidualUnit(channels, dilation) for dilation in _DILATIONS)]
+                [nn.ELU(), _with_weight_norm(up), *(_ResidualUnit(channels, dilation) for dilation in DILATIONS)]
             )
         self.layers.extend([nn.ELU(), _conv(channels, 1, 7)])
 
