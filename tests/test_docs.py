@@ -24,8 +24,8 @@ from dalsegno.recipes.motion import synthetic as walks
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # Only parsed: they never end, or take many processes or a large model, and have tests of their own.
 COSTLY = ("watch runs", "verify", "replay", "--listen", "runs/lj", "cp_hifigan", "--preset base")
-# The vits page fine-tunes a published voice, which takes ten minutes.
-COSTLY_ON_PAGE = {"vits": ("runs/me",), "README": ("runs/me",)}
+# The vits page fine-tunes a published voice, which takes ten minutes. The codec's uses published models.
+COSTLY_ON_PAGE = {"codec": ("descript/", "runs/dac"), "vits": ("runs/me",), "README": ("runs/me",)}
 # The old helpers' loop, a signature, a notebook, and a runtime that the vits recipe's tests try.
 NOT_PROGRAMS = ("google.colab", "attempt_to_restore", "ds.Run(folder, config=None", "sherpa_onnx")
 SHORT = {"until=100_000": "until=3", '"cuda"': '"cpu"', " --transcribe": "", "STEP": "3"}

@@ -74,6 +74,7 @@ WAVEFORM_TRAINING = {"optim": {"lr": 3e-4, "half_life": 200_000, "max_norm": 100
 _DAC = {
     "precision": "float32",
     "quantizer": {"dim": 8, "decay": None, "revive_below": None},
+    "discriminators": {"bands": True},
     "optim": {"lr": 1e-4, "discriminator_lr": 1e-4, "half_life": 173_286, "max_norm": 1000},
     "loss": {"mel": 15, "spectral": 0, "commitment": 0.25, "codebook": 1, "adversarial": 1, "feature": 2},
 }
