@@ -1,9 +1,10 @@
-"""The pitch tracker against an annotation, and the voice recipe on a song and on two speakers' digits.
+"""The pitch tracker against an annotation, and the voice recipe's sound, band, memory and conversions.
 
-python benchmarks/voice.py OUT [pitch] [song] [digits]
+python benchmarks/voice.py OUT [pitch] [song] [digits] [encoders] [default] [band] [memory]
 
-Runs stay in OUT, and one that is finished there is not trained again. The judges are other projects' and never see
-the recipe's features: librosa's pYIN and MFCCs, scikit-learn's logistic regression, and Whisper.
+Runs stay in OUT, and one that is finished there is not trained again. `memory` uses the run of `default`. The judges
+are other projects': librosa's pYIN and MFCCs, scikit-learn's logistic regression, Distill-MOS, Resemblyzer and
+recognizers. The sounds that `default` scores stay in OUT/judged.
 """
 
 import os
@@ -15,6 +16,8 @@ from pathlib import Path
 
 import librosa
 import numpy as np
+import scipy.signal
+import soundfile
 import soxr
 import torch
 from corpora import require_test_data
@@ -23,9 +26,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dalsegno import audio, data, recipes
+from dalsegno.recipes.common import judges
 from dalsegno.recipes.common.asr import SpeechRecognizer
 
-ENCODER = "content.encoder=facebook/wav2vec2-base-960h"
+WAV2VEC2 = "content.encoder=facebook/wav2vec2-base-960h"
 
 
 def dalsegno(*words):
@@ -59,7 +63,7 @@ def song(test_data, out):
     first = len(truth) * 3 // 4 // 2 * 2
     audio.save(out / "song.wav", wave[: first * 256], rate)
     audio.save(out / "rest.wav", wave[first * 256 :], rate)
-    dalsegno("train", "voice", "--data", out / "song.wav", "--out", out / "song", ENCODER, "steps=1500")
+    dalsegno("train", "voice", "--data", out / "song.wav", "--out", out / "song", WAV2VEC2, "steps=1500")
     voice = recipes.load(out / "song")
     rest, truth = audio.load(out / "rest.wav", voice.sample_rate)[0], truth[first::2]
     sung = {"real": (rest, 0)} | {f"{n:+}": (voice.convert(rest, transpose=n), n) for n in (-5, 0, 5)}
@@ -79,14 +83,14 @@ def digits(test_data, out):
     for name, part in parts.items():
         (out / f"{name}.txt").write_text("".join(f"{c.path}|{c.speaker}|{c.text}\n" for c in part), encoding="utf-8")
     lists = "--data", out / "train.txt", "--val-data", out / "val.txt"
-    dalsegno("train", "voice", *lists, "--out", out / "digits", ENCODER)
+    dalsegno("train", "voice", *lists, "--out", out / "digits", WAV2VEC2, "refiner=true")
     dalsegno("train", "vocoder", *lists, "--out", out / "vocoder", "steps=600")
     dalsegno("evaluate", out / "digits", "--data", out / "test.txt", "--vocoder", out / "vocoder")
 
     voice, vocoder = recipes.load(out / "digits"), recipes.load(out / "vocoder")
     rate, test, train = voice.sample_rate, parts["test"], parts["train"]
     known = np.stack([timbre(clip.load(rate), rate) for clip in train])
-    judges = {
+    classifiers = {
         name: (
             make_pipeline(StandardScaler(), LogisticRegression()).fit(known[:, taken], [c.speaker for c in train]),
             taken,
@@ -112,7 +116,7 @@ def digits(test_data, out):
     recogniser = SpeechRecognizer("en")
     for name, (waves, speakers) in versions.items():
         points = np.stack([timbre(wave, rate) for wave in waves])
-        right = [f"{judge.score(points[:, taken], speakers):.0%} by {by}" for by, (judge, taken) in judges.items()]
+        right = [f"{judge.score(points[:, taken], speakers):.0%} by {by}" for by, (judge, taken) in classifiers.items()]
         # Twenty digits to a window: Whisper is made for sentences, and pays for 30 seconds anyway.
         groups = [slice(start, start + 20) for start in range(0, len(test), 20)]
         strings = [
@@ -132,9 +136,139 @@ def timbre(wave, rate):
     return np.column_stack([cepstra.mean(1), cepstra.std(1)]).flatten()
 
 
+def lj_speech(test_data, out):
+    """The options that train on 25 clips and validate on 2, and the last 5, which are for scoring."""
+    clips = sorted(data.read(test_data / "ljspeech"), key=lambda clip: clip.path)
+    for name, part in {"lj-train": clips[:25], "lj-val": clips[25:27], "lj-test": clips[27:]}.items():
+        (out / f"{name}.txt").write_text("".join(f"{c.path}|{c.text}\n" for c in part), encoding="utf-8")
+    return ("--data", out / "lj-train.txt", "--val-data", out / "lj-val.txt"), clips[27:]
+
+
+def other_speakers(test_data, *, scoring):
+    """Sentences in English and in Mandarin by speakers that the voice has not heard: some to choose on, some to score."""
+    english = [clip for clip in data.read(test_data / "prompts/filelist.txt") if 4 < clip.seconds < 8]
+    mandarin = data.read(test_data / "mandarin/aishell1/filelist.txt")
+    return {"en": english[scoring::2][:8], "zh": mandarin[scoring::2][:8]}
+
+
+class Listener:
+    """Quality on pairs of clips joined, and similarity to the centroid of the real clips."""
+
+    def __init__(self, real, rate):
+        self.rate, self.quality, self.speaker = rate, judges.QualityJudge(), judges.SpeakerJudge()
+        self.real = [self.speaker.embed(wave, rate) for wave in real]
+
+    def __call__(self, waves):
+        quality = np.mean([self.quality.score(waves[n : n + 2], self.rate) for n in range(0, len(waves), 2)])
+        similarity = np.mean([judges.speaker_similarity(self.speaker.embed(w, self.rate), self.real) for w in waves])
+        return f"quality {quality:.2f}, similarity {similarity:.3f}"
+
+
+def in_range(voice, wave, target):
+    """The wave converted, with its median pitch moved to that of the `target` wave."""
+    tracks = (audio.pitch(each, voice.sample_rate, 256) for each in (wave, target))
+    source, wanted = (track.hertz[track.voiced].median() for track in tracks)
+    return voice.convert(wave, transpose=round(12 * np.log2(float(wanted / source))))
+
+
+def encoders(test_data, out):
+    """Short runs on LJ Speech with the layers that voice_encoders.py leaves in the running."""
+    lists, _ = lj_speech(test_data, out)
+    real = [clip.load(22050) for clip in data.read(out / "lj-val.txt")]
+    listen, sources = Listener(real, 22050), other_speakers(test_data, scoring=False)
+    candidates = {"facebook/wav2vec2-base-960h": (7,), "openai/whisper-base": (3, 4, 6)}
+    for name, layer in ((name, layer) for name, layers in candidates.items() for layer in layers):
+        run = out / f"{Path(name).name}-{layer}"
+        dalsegno("train", "voice", *lists, "--out", run, f"content.encoder={name}", f"content.layer={layer}", "steps=400")
+        voice = recipes.load(run)
+        for language, clips in sources.items():
+            waves = [in_range(voice, clip.load(22050), real[0]) for clip in clips]
+            errors = SpeechRecognizer(language).errors(waves, 22050, [clip.text for clip in clips])
+            print(f"encoders, {run.name}, {language}: {listen(waves)}, word error {errors.rate:.0%}", flush=True)
+
+
+def default(test_data, out):
+    """The default voice on LJ Speech: it rebuilds five unheard clips, and converts other speakers."""
+    lists, held_out = lj_speech(test_data, out)
+    dalsegno("train", "voice", *lists, "--out", out / "default")
+    voice, untrained = recipes.load(out / "default"), recipes.load(out / "default", at=0)
+    rate, to_mel = voice.sample_rate, audio.MelTransform(audio.Mel())
+    real = [clip.load(rate) for clip in held_out]
+    versions = {
+        "recordings": real,
+        "griffin-lim": [audio.griffin_lim(to_mel(wave), to_mel.mel) for wave in real],
+        "untrained": [untrained.convert(wave) for wave in real],
+        "rebuilt": [voice.convert(wave) for wave in real],
+    }
+    for language, clips in other_speakers(test_data, scoring=True).items():
+        sources = [clip.load(rate) for clip in clips]
+        pair = {f"{language}-source": sources, f"{language}-converted": [in_range(voice, w, real[0]) for w in sources]}
+        for name, waves in pair.items():
+            errors = SpeechRecognizer(language).errors(waves, rate, [clip.text for clip in clips])
+            print(f"default, {name}: word error {errors.rate:.0%} of {errors.words}", flush=True)
+        versions |= pair
+    listen = Listener(real, rate)
+    for name, waves in versions.items():
+        for number, wave in enumerate(waves):
+            audio.save(out / "judged" / name / f"{number}.wav", wave, rate)
+        print(f"default, {name}: {listen(waves)}", flush=True)
+
+
+def band(test_data, out):
+    """`small-44k` on the song's first three quarters. It sings the last, whose high bands are compared with the real."""
+    wave, rate, _, _ = annotated(test_data)
+    first = len(wave) * 3 // 4
+    audio.save(out / "song-44k.wav", wave[:first], rate)
+    dalsegno("train", "voice", "--preset", "small-44k", "--data", out / "song-44k.wav", "--out", out / "44k", "steps=800")
+    real, voice = wave[first:], recipes.load(out / "44k")
+    made = voice.convert(real)
+
+    def through(mel):
+        resampled = torch.from_numpy(soxr.resample(made.numpy(), rate, mel.sample_rate))
+        return soxr.resample(audio.griffin_lim(audio.MelTransform(mel)(resampled), mel).numpy(), mel.sample_rate, rate)
+
+    def band_powers(samples):
+        hertz, _, power = scipy.signal.spectrogram(np.asarray(samples)[: len(real) - 2048], rate, "hann", 2048, 1024)
+        return [power[(hertz >= a) & (hertz < b)].sum(0) + 1e-20 for a, b in ((8.2e3, 11e3), (11e3, 16e3), (16e3, 2e4))]
+
+    versions = {
+        "small-44k": made,
+        "untrained": recipes.load(out / "44k", at=0).convert(real),
+        "through its mel": through(voice._config.mel),
+        "through the mel of small": through(audio.Mel()),
+        "the recording at 22.05 kHz": soxr.resample(soxr.resample(real.numpy(), rate, 22050), 22050, rate),
+    }
+    for name, samples in versions.items():
+        cells = [
+            f"{10 * np.log10(ours.sum() / true.sum()):+.1f} dB, r {np.corrcoef(np.log(ours), np.log(true))[0, 1]:.2f}"
+            for ours, true in zip(band_powers(samples), band_powers(real), strict=True)
+        ]
+        print(f"band, {name}, in 8.2-11, 11-16 and 16-20 kHz:", " | ".join(cells), flush=True)
+
+
+def memory(test_data, out):
+    """The peak memory of `generate` on six minutes and on an hour: of the default, and of `tiny` with a vocoder."""
+    lists, _ = lj_speech(test_data, out)
+    for recipe in ("voice", "vocoder"):
+        dalsegno("train", recipe, "--preset", "tiny", *lists, "--out", out / f"tiny-{recipe}")
+    speech = np.concatenate([clip.load(44100).numpy() for clip in data.read(test_data / "ljspeech")])
+    relay = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    relay += "u = r.getrusage(r.RUSAGE_CHILDREN); print(u.ru_maxrss, u.ru_utime + u.ru_stime)"
+    models = {"default": [out / "default"], "tiny": [out / "tiny-voice", "--vocoder", out / "tiny-vocoder"]}
+    for minutes in (6, 60):
+        soundfile.write(out / "long.wav", np.resize(speech, minutes * 60 * 44100), 44100)
+        for name, (model, *options) in models.items():
+            words = "-m", "dalsegno", "generate", model, out / "long.wav", "--out", out / f"long-{name}.wav", *options
+            printed = subprocess.check_output([sys.executable, "-c", relay, sys.executable, *map(str, words)], text=True)
+            peak, seconds = map(float, printed.split()[-2:])
+            mib = peak / (2**20 if sys.platform == "darwin" else 1024)
+            print(f"memory, {name}, {minutes} minutes: {mib:.0f} MiB, {seconds:.0f} CPU seconds", flush=True)
+
+
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The wave: ")  # Leaving the trained range is the point here.
     test_data, out = require_test_data(), Path(sys.argv[1]).resolve()
     out.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[2:] or ("pitch", "song", "digits"):
-        {"pitch": pitch, "song": song, "digits": digits}[name](test_data, out)
+    parts = {part.__name__: part for part in (pitch, song, digits, encoders, default, band, memory)}
+    for name in sys.argv[2:] or parts:
+        parts[name](test_data, out)

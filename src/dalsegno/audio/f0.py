@@ -1,6 +1,7 @@
 """Pitch and voicing, by autocorrelation and a best path through its peaks (Boersma, 1993)."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from dalsegno.errors import ConfigError
 
 Array = NDArray[np.float32]
 
-_RATE = 16000
+RATE = 16000
 _MIN_HERTZ, _MAX_HERTZ = 20, 4000
 _PERIODS = 3  # Of the lowest pitch, in a window.
 _OVERSAMPLING = 2  # Lags to a sample. A bright voice's peaks are too narrow for a parabola through whole ones.
@@ -50,13 +51,26 @@ def pitch(wave: Tensor, sample_rate: int, hop_length: int, *, f_min: float = 60,
     samples = framing.validate_wave(wave, sample_rate, hop_length, "PitchTrack")
     if not _MIN_HERTZ <= f_min < f_max <= _MAX_HERTZ:
         raise ConfigError(f"Pitch needs {_MIN_HERTZ} <= f_min < f_max <= {_MAX_HERTZ} Hz, not {f_min} and {f_max}.")
-    centers = np.rint(np.arange(len(samples) // hop_length + 1) * (hop_length * _RATE / sample_rate)).astype(np.int64)
-    samples = resample((samples - samples.mean()) / (np.abs(samples).max() or 1), sample_rate, _RATE)
-    window = np.hanning(2 * round(_PERIODS * _RATE / f_min / 2) + 1).astype(np.float32)
-    blocks = [
-        _find_candidates(frames, window, f_min, f_max) for frames in framing.frame_blocks(samples, centers, len(window))
-    ]
-    octaves, strengths, levels = (np.concatenate(part) for part in zip(*blocks, strict=True))
+    resampled = resample((samples - samples.mean()) / (np.abs(samples).max() or 1), sample_rate, RATE)
+    hertz, voiced = pitch_of_stream([resampled], len(samples), sample_rate, hop_length, f_min, f_max)
+    return PitchTrack(hertz.to(wave.device), voiced.to(wave.device))
+
+
+def pitch_of_stream(
+    blocks: Iterable[Array], length: int, sample_rate: int, hop_length: int, f_min: float, f_max: float
+) -> PitchTrack:
+    """`pitch` for a wave that had `length` samples at `sample_rate`. Only each frame's candidates are held.
+
+    Args:
+        blocks: The wave at `RATE`, with a mean of 0 and a peak of about 1.
+    """
+    centers = np.rint(np.arange(length // hop_length + 1) * (hop_length * RATE / sample_rate)).astype(np.int64)
+    window = np.hanning(2 * round(_PERIODS * RATE / f_min / 2) + 1).astype(np.float32)
+    octaves, strengths = np.zeros((2, len(centers), _CANDIDATES), np.float32)
+    levels, done = np.zeros(len(centers), np.float32), 0
+    for frames in framing.frame_blocks(blocks, centers, len(window)):
+        rows, done = slice(done, done + len(frames)), done + len(frames)
+        octaves[rows], strengths[rows], levels[rows] = _find_candidates(frames, window, f_min, f_max)
 
     loudest = voice_peak_level(
         20 * np.log10(levels.clip(min=1e-6)), strengths.max(1) > _VOICING_THRESHOLD, sample_rate / hop_length
@@ -70,12 +84,12 @@ def pitch(wave: Tensor, sample_rate: int, hop_length: int, *, f_min: float = 60,
     voiced_frames = np.flatnonzero(voiced)
     if len(voiced_frames):
         hertz = 2 ** np.interp(np.arange(len(path)), voiced_frames, octaves[voiced_frames, path[voiced_frames]])
-    return PitchTrack(torch.from_numpy(hertz).float().to(wave.device), torch.from_numpy(voiced).to(wave.device))
+    return PitchTrack(torch.from_numpy(hertz).float(), torch.from_numpy(voiced))
 
 
 def _find_candidates(frames: Array, window: Array, f_min: float, f_max: float) -> tuple[Array, Array, Array]:
     """Each frame's best peaks as log2 of Hz, their strengths, and the frame's amplitude."""
-    rate = _RATE * _OVERSAMPLING
+    rate = RATE * _OVERSAMPLING
     first, last = math.floor(rate / f_max), math.ceil(rate / f_min)
     frames = frames - (frames @ window / window.sum())[:, None]
     correlation = _autocorrelation(frames * window, last + 2) / _autocorrelation(window, last + 2)

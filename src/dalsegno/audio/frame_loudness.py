@@ -1,6 +1,7 @@
 """Loudness frame by frame."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import scipy.fft
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dalsegno.audio import framing, lufs
+from dalsegno.audio.decoding import Samples
 
 SILENCE_LUFS = -100.0
 _WINDOW_SECONDS = 0.04
@@ -25,16 +27,21 @@ def loudness(wave: Tensor, sample_rate: int, hop_length: int) -> Tensor:
         DataError: The wave is not one channel of finite floats.
     """
     samples = framing.validate_wave(wave, sample_rate, hop_length, "Loudness")
+    return loudness_of_stream([samples], len(samples), sample_rate, hop_length).to(wave.device)
+
+
+def loudness_of_stream(blocks: Iterable[Samples], length: int, sample_rate: int, hop_length: int) -> Tensor:
+    """`loudness` for `length` samples that come in blocks."""
     window = np.hanning(2 * max(round(_WINDOW_SECONDS * sample_rate / 2), 1) + 1).astype(np.float32)
     size = scipy.fft.next_fast_len(len(window), real=True)
     weights = lufs.k_weights(size, sample_rate) / np.square(window).sum()
-    centers = np.arange(len(samples) // hop_length + 1, dtype=np.int64) * hop_length
+    centers = np.arange(length // hop_length + 1, dtype=np.int64) * hop_length
     powers = [
         np.abs(scipy.fft.rfft((frames - (frames @ window / window.sum())[:, None]) * window, size)) ** 2 @ weights
-        for frames in framing.frame_blocks(samples, centers, len(window))
+        for frames in framing.frame_blocks(blocks, centers, len(window))
     ]
     levels = 10 * np.log10(np.concatenate(powers) + 1e-30) + lufs.OFFSET_DB
-    return torch.from_numpy(levels.clip(min=SILENCE_LUFS)).float().to(wave.device)
+    return torch.from_numpy(levels.clip(min=SILENCE_LUFS)).float()
 
 
 def voice_peak_level(decibels: NDArray[np.floating], periodic: NDArray[np.bool_], frame_rate: float) -> float:

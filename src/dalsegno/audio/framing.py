@@ -1,12 +1,13 @@
 """Cutting a user's wave into frames for analysis, a block at a time so that memory stays bounded."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dalsegno.audio.decoding import Samples
+from dalsegno.audio.decoding import BLOCK, Samples, split_stream
 from dalsegno.errors import DataError, require_int
 
 _BLOCK_SAMPLES = 2**18
@@ -29,9 +30,12 @@ def validate_wave(wave: Tensor, sample_rate: int, hop_length: int, purpose: str)
     return samples
 
 
-def frame_blocks(samples: Samples, centers: NDArray[np.int64], length: int) -> Iterator[Samples]:
-    """Yield the frames around `centers` in blocks `[frames, length]`, with silence beyond both ends."""
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(samples, (length // 2, length)), length)
+def frame_blocks(blocks: Iterable[Samples], centers: NDArray[np.int64], length: int) -> Iterator[Samples]:
+    """Yield a stream's frames around `centers` in blocks `[frames, length]`, with silence beyond both ends."""
+    pieces = (block[start : start + BLOCK] for block in blocks for start in range(0, len(block), BLOCK))
+    padded = itertools.chain([np.zeros(length // 2, np.float32)], pieces, [np.zeros(length, np.float32)])
     count = max(_BLOCK_SAMPLES // length, 1)
-    for start in range(0, len(centers), count):
-        yield frames[centers[start : start + count]]
+    groups = [centers[start : start + count] for start in range(0, len(centers), count)]
+    spans = split_stream(padded, ((group[0], group[-1] + length) for group in groups))
+    for group, samples in zip(groups, spans, strict=True):
+        yield np.lib.stride_tricks.sliding_window_view(samples, length)[group - group[0]]

@@ -1,6 +1,6 @@
 """Turning a recipe's log-mels into sound, with the vocoder that it was handed or else with Griffin-Lim."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -10,6 +10,9 @@ from torch import Tensor
 from dalsegno import audio, recipes
 from dalsegno.config.values import diff_configs, to_plain
 from dalsegno.errors import ConfigError
+from dalsegno.recipes.common import streams
+
+_CHUNK, _CONTEXT, _FADE = 1536, 256, 8  # Frames. The context is more than any built-in vocoder sees.
 
 
 @runtime_checkable
@@ -44,3 +47,16 @@ def mel_to_wave(mel: audio.Mel, vocoder: MelVocoder | None) -> Callable[[Tensor]
             f"Leave out --vocoder, or train one with: {settings}"
         )
     return vocoder.synthesise
+
+
+def stream_wave(vocoder: MelVocoder, log_mels: Iterable[Tensor]) -> Iterator[Tensor]:
+    """The wave for a log-mel that comes in blocks `[n_mels, frames]`.
+
+    Each chunk fades into the next. That changes nothing where they agree, and leaves no click if a vocoder sees further.
+    """
+    hop, tail = vocoder.mel.hop_length, torch.zeros(0)
+    for window, before in streams.windows(log_mels, _CHUNK, _CONTEXT):
+        wave = vocoder.synthesise(window)[before * hop :]
+        faded = tail.lerp(wave[: len(tail)], torch.linspace(0, 1, len(tail)))
+        yield torch.cat([faded, wave[len(tail) : _CHUNK * hop]])
+        tail = wave[_CHUNK * hop : (_CHUNK + _FADE) * hop]

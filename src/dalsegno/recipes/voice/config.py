@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Field
 
 from dalsegno.audio import Mel
+from dalsegno.config.values import merge
 from dalsegno.recipes import ConfigSection, RecipeConfig
 from dalsegno.recipes.common.fields import Count, Fraction, Weight, expand_mel_config
 from dalsegno.recipes.common.optim import OPTIM_ALIASES, OptimConfig
 from dalsegno.recipes.voice.content import BUILT_IN
-from dalsegno.recipes.voice.presets import PRESETS
+from dalsegno.recipes.voice.presets import PRESETS, SMALL_REFINER, VERSION_1_ENCODER
 
 Hertz = Annotated[float, Field(ge=20, le=4000)]
 
@@ -75,11 +76,19 @@ class RefinerConfig(ConfigSection):
 
 
 class VoiceConfig(RecipeConfig):
-    """The voice recipe's config. `segment` is in frames. `refiner: null` leaves the second stage out."""
+    """The voice recipe's config.
+
+    Attributes:
+        segment: The length of a training crop, in frames.
+        best_metric: What chooses the best checkpoint: `val/loss` or `val/quality`.
+        refiner: The second stage. `true` adds it at the preset's size, and `null` leaves it out.
+    """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
     key_aliases: ClassVar[Mapping[str, str]] = {**OPTIM_ALIASES, "synthesizer": "synthesiser"}
 
+    preset_version: Annotated[int, Field(ge=1, le=2)] = 2
+    best_metric: Literal["loss", "quality"] = "loss"
     mel: Mel
     segment: Annotated[int, Field(ge=8, le=4096)]
     ema_decay: Fraction
@@ -89,11 +98,26 @@ class VoiceConfig(RecipeConfig):
     refiner: RefinerConfig | None
     optim: OptimConfig
 
+    @classmethod
+    def preset_values(cls, preset: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """In version 1, `small` had a refiner, and the pretrained encoder was ContentVec."""
+        values, is_version_1 = cls.presets[preset], given.get("preset_version") == 1
+        if values["refiner"] is None and (is_version_1 or isinstance(given.get("refiner"), dict)):
+            values = merge(values, {"refiner": SMALL_REFINER})
+        if is_version_1 and values["content"]["encoder"] != BUILT_IN:
+            values = merge(values, {"content": {"encoder": VERSION_1_ENCODER}})
+        return values
+
     @pydantic.model_validator(mode="before")
     @classmethod
     def _expand_names(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """`mel` and `content` may each be given as a name."""
-        given = given | {"mel": expand_mel_config(given.get("mel", {}), "hifigan")}
+        """`mel` and `content` may each be given as a name, and `refiner` as a boolean."""
+        mel = given.get("mel", {})
+        if isinstance(mel, dict) and "name" not in mel:
+            mel = cls.presets.get(str(given.get("preset")), {}).get("mel", {}) | mel
+        given = given | {"mel": expand_mel_config(mel, "hifigan")}
+        if isinstance(given.get("refiner"), bool):
+            given["refiner"] = {} if given["refiner"] else None
         if isinstance(given.get("content"), str):
             given["content"] = {"encoder": given["content"]}
         return given

@@ -16,11 +16,12 @@ from torch.nn import functional
 from torch.utils.data import Dataset
 
 from dalsegno import progress
+from dalsegno.audio import decoding
 from dalsegno.audio.frame_loudness import SILENCE_LUFS
 from dalsegno.data.clips import Clip
 from dalsegno.errors import DataError, format_list
 from dalsegno.recipes import TrainContext
-from dalsegno.recipes.voice import content, synthesis
+from dalsegno.recipes.voice import accompaniment, content, synthesis
 from dalsegno.recipes.voice.config import VoiceConfig
 from dalsegno.recipes.voice.features import FeatureExtractor, FrameFeatures
 
@@ -79,9 +80,19 @@ def fit_metadata(config: VoiceConfig, context: TrainContext) -> dict[str, Any]:
     extractor = FeatureExtractor(config, context.device, context.cache)
     parts = split_long_clips(context.clips, context.info)
     pitches: dict[str, list[Tensor]] = {}
+    accompanied: list[str] = []
+    rate = config.mel.sample_rate
     for part in progress.track_progress(parts, len(parts), "Analysing"):
-        features = extractor(part.load(config.mel.sample_rate))
+        wave = part.load(rate)
+        features, resampled = extractor(wave), decoding.resample(wave.numpy(), rate, content.RATE)
+        if accompaniment.find_accompaniment([resampled], features, rate / config.mel.hop_length) is not None:
+            accompanied.append(str(part.path))
         pitches.setdefault(speaker_of(part), []).append(features.f0[features.voiced > 0])
+    if accompanied:
+        context.info(
+            f"Warning: there seems to be accompaniment in {format_list(dict.fromkeys(accompanied))}. It will be learnt "
+            f"as part of the voice. {accompaniment.REMEDY}"
+        )
     f0 = {name: torch.cat(pitches[name]) for name in sorted(pitches)}
     pooled = torch.cat(list(f0.values()))
     no_pitch = f"no pitch between {config.pitch.f_min:g} and {config.pitch.f_max:g} Hz"

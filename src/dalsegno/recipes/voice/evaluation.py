@@ -15,19 +15,21 @@ from dalsegno import audio, progress
 from dalsegno.audio.mel import log_factor
 from dalsegno.data.clips import Clip
 from dalsegno.errors import DataError, format_list
-from dalsegno.recipes.common import asr
+from dalsegno.recipes.common import asr, quality
 from dalsegno.recipes.common.metrics import WeightedMean, stoi
 from dalsegno.recipes.common.vocoding import MelVocoder
 from dalsegno.recipes.voice import inference
 from dalsegno.recipes.voice.config import VoiceConfig
 from dalsegno.recipes.voice.dataset import speaker_of, split_long_clips
 from dalsegno.recipes.voice.features import FeatureExtractor, FrameFeatures
+from dalsegno.recipes.voice.mels import aligned_mel
 from dalsegno.recipes.voice.model import VoiceModel
 from dalsegno.text.frontend import detect_language
 
 _MAX_CLIP_SECONDS = 30
+_BASELINES = ("griffin_lim", "recordings")
 _TRANSPOSES = {"pitch_down": -5, "pitch": 0, "pitch_up": 5}
-_COLUMNS = ("mel_error", "mel_detail", "stoi", *_TRANSPOSES, "speaker_accuracy", "word_error")
+_COLUMNS = ("quality", "mel_error", "mel_detail", "stoi", *_TRANSPOSES, "speaker_accuracy", "word_error")
 
 
 class SpeakerClassifier:
@@ -70,9 +72,14 @@ class VoiceEvaluator:
         self._to_mel = audio.MelTransform(config.mel)
         self._scores: dict[str, dict[str, WeightedMean]] = defaultdict(lambda: defaultdict(WeightedMean))
         self._recognizers: dict[str, asr.SpeechRecognizer] = {}
+        judge = quality.evaluation_judge()
+        self._has_judge = judge is not None
+        self._rebuilt: dict[str, quality.QualityMeter] = defaultdict(
+            lambda: quality.QualityMeter(judge, config.mel.sample_rate)
+        )
 
     def __call__(self, clips: Sequence[Clip], extractor: FeatureExtractor) -> dict[str, Any]:
-        """A row for each stage, and above them the figures of what `generate` would write."""
+        """A row for each stage, and above them the figures of what `generate` would write, and of the baselines."""
         parts = split_long_clips(clips, warnings.warn, _MAX_CLIP_SECONDS)
         if self._whisper and not any(part.text for part in parts):
             raise DataError(f"--whisper needs clips of up to {_MAX_CLIP_SECONDS} s with text. Name some with --data.")
@@ -87,12 +94,17 @@ class VoiceEvaluator:
             features = extractor(real)
             own = self._speakers.index(speaker_of(part)) if speaker_of(part) in self._speakers else 0
             waves = self._score_reconstruction(real, features, own)
+            self._score_quality(real, waves)
             if classifier:
                 others = [name for name in targets if name != speaker_of(part)]
                 waves = self._score_conversion(real, features, own, others[number % len(others)], classifier)
             if self._whisper and part.text:
                 self._score_recognition(self._whisper, part.text, {"real": real, **waves})
         real_errors = self._scores.pop("real", {}).get("word_error")
+        qualities = {name: meter.finish() for name, meter in self._rebuilt.items()}
+        baselines = {name: {"quality": qualities.pop(name, None)} for name in _BASELINES}
+        for stage, score in qualities.items():
+            self._scores[stage]["quality"].add(score)
         rows = [{"stage": stage} | {key: row[key].value for key in _COLUMNS} for stage, row in self._scores.items()]
         final = rows[-1] if self._vocoder else rows[0]
         return {
@@ -100,14 +112,22 @@ class VoiceEvaluator:
             "seconds": round(sum(part.seconds for part in parts), 2),
             **{key: final[key] for key in _COLUMNS},
             "word_error_real": real_errors and real_errors.value,
+            **baselines,
             "stages": rows,
         }
 
+    def _score_quality(self, real: Tensor, waves: Mapping[str, Tensor]) -> None:
+        """The trivial way to rebuild a clip is Griffin-Lim on its own mel."""
+        if self._has_judge:
+            trivial = audio.griffin_lim(self._to_mel(real), self._config.mel)[: len(real)]
+            for name, wave in {**waves, "griffin_lim": trivial, "recordings": real}.items():
+                self._rebuilt[name].add(wave)
+
     def _score_reconstruction(self, real: Tensor, features: FrameFeatures, speaker: int) -> dict[str, Tensor]:
         mel, frames, limits = self._config.mel, len(features.f0), self._config.pitch.model_dump()
-        target = inference.aligned_mel(self._to_mel, real, frames)
+        target = aligned_mel(self._to_mel, real, frames)
         waves = self._synthesize_stages(features, speaker, len(real))
-        mels = {stage: inference.aligned_mel(self._to_mel, wave, frames) for stage, wave in waves.items()}
+        mels = {stage: aligned_mel(self._to_mel, wave, frames) for stage, wave in waves.items()}
         if self._voice.refiner:
             coarse = mels["synthesiser"]
             mels = {"synthesiser": coarse, "refiner": inference.refine(self._voice, coarse, features, speaker)} | mels
@@ -151,7 +171,7 @@ class VoiceEvaluator:
     def _synthesize_stages(self, features: FrameFeatures, speaker: int, length: int) -> dict[str, Tensor]:
         waves = {"synthesiser": inference.synthesize(self._voice, features, speaker)[:length]}
         if self._vocoder:
-            coarse = inference.aligned_mel(self._to_mel, waves["synthesiser"], len(features.f0))
+            coarse = aligned_mel(self._to_mel, waves["synthesiser"], len(features.f0))
             waves["synthesiser+vocoder"] = self._vocoder.synthesise(coarse)[:length]
             if self._voice.refiner:
                 refined = inference.refine(self._voice, coarse, features, speaker)

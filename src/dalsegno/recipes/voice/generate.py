@@ -2,23 +2,25 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dalsegno import audio
 from dalsegno.audio import decoding, encoding, framing
+from dalsegno.audio.decoding import Samples
 from dalsegno.data.clips import Clip
-from dalsegno.errors import ConfigError, format_list, require_int, suggest
+from dalsegno.errors import ConfigError, DataError, format_list, require_int, suggest
 from dalsegno.recipes.common import outputs, vocoding
-from dalsegno.recipes.voice import inference
+from dalsegno.recipes.voice import accompaniment, content, inference
 from dalsegno.recipes.voice.config import VoiceConfig
 from dalsegno.recipes.voice.evaluation import VoiceEvaluator
 from dalsegno.recipes.voice.features import FeatureExtractor, FrameFeatures
 from dalsegno.recipes.voice.model import VoiceModel
+from dalsegno.recipes.voice.spool import SpooledWave, read_recording
 
 _MAX_SEMITONES = 36
 _MARGIN = 2 ** (1 / 12)
@@ -55,11 +57,13 @@ class VoiceConverter:
     ) -> Tensor:
         """`[samples]` at `sample_rate` in the voice of `speaker`, as long, as loud, and `transpose` semitones higher.
 
-        With a `vocoder`, that voices the refiner's mel. Without one, this is the synthesiser's own wave. `encoder`
+        With a `vocoder`, that voices the result's mel. Without one, this is the synthesiser's own wave. `encoder`
         is where the content encoder is, if it has moved since training.
         """
         samples = framing.validate_wave(wave, self.sample_rate, 1, "A voice")
-        return self._build_conversion(speaker, transpose, vocoder, seed, encoder)("The wave", torch.from_numpy(samples))
+        conversion = self._build_conversion(speaker, transpose, vocoder, seed, encoder)
+        blocks = conversion("The wave", SpooledWave([samples], self.sample_rate), None)
+        return torch.cat(list(map(torch.from_numpy, blocks)))
 
     def generate(
         self,
@@ -77,7 +81,8 @@ class VoiceConverter:
         Args:
             speaker: Who is to be heard.
             transpose: Semitones to raise the pitch by.
-            vocoder: The model that turns the refiner's mels into sound. Without one, the synthesiser is heard.
+            vocoder: The model that voices the result's mel, after the refiner if there is one. Without one, the
+                synthesiser is heard.
             seed: The seed of the noise.
             encoder: Where the content encoder is, if it has moved since training.
         """
@@ -87,7 +92,11 @@ class VoiceConverter:
 
         def convert(path: Path, target: Path) -> None:
             encoding.output_format(target)
-            audio.save(target, conversion(str(path), audio.load(path, self.sample_rate)[0]), self.sample_rate)
+            # Beside the output, since the system's temporary folder may itself be in memory.
+            folder = next(parent for parent in target.absolute().parents if parent.is_dir())
+            with closing(read_recording(path, self.sample_rate, folder)) as wave:
+                with closing(conversion(str(path), wave, folder)) as blocks:
+                    encoding.write_blocks(target, blocks, self.sample_rate)
 
         return outputs.convert_all(jobs, convert)
 
@@ -102,7 +111,7 @@ class VoiceConverter:
         """How well each stage rebuilds the clips, follows a pitch, and turns one speaker into another.
 
         Args:
-            vocoder: The model that turns the refiner's mels into sound.
+            vocoder: The model that voices the result's mel, after the refiner if there is one.
             whisper: The speech recogniser, by its Hugging Face name or folder, or none.
             encoder: Where the content encoder is, if it has moved since training.
         """
@@ -126,8 +135,8 @@ class VoiceConverter:
 
     def _build_conversion(
         self, speaker: str | None, transpose: float, vocoder: vocoding.MelVocoder | None, seed: int, encoder: str | None
-    ) -> Callable[[str, Tensor], Tensor]:
-        """From a wave, with its name for warnings, to the result. The options are checked first."""
+    ) -> Callable[[str, SpooledWave, Path | None], Generator[Samples, None, None]]:
+        """From a name for warnings, a wave and a folder to spool in, to the result. The options are checked first."""
         if not abs(transpose) <= _MAX_SEMITONES:
             raise ConfigError(f"transpose is in semitones, at most {_MAX_SEMITONES} either way, not {transpose:g}.")
         if require_int(seed, "seed", least=0) >= 2**63:
@@ -135,19 +144,27 @@ class VoiceConverter:
         self._check_vocoder(vocoder)
         speaker_id, extractor = self._speaker_id(speaker), self._load_extractor(encoder)
 
-        def convert(name: str, wave: Tensor) -> Tensor:
-            features = extractor(wave).transpose(transpose)
-            if warning := self._pitch_range_warning(features, speaker_id, transpose):
-                warnings.warn(f"{name}: {warning}", stacklevel=3)
-            output = inference.synthesize(self._voice, features, speaker_id, seed)[: len(wave)]
-            if vocoder is not None:
-                coarse = inference.aligned_mel(audio.MelTransform(self._config.mel), output, len(features.f0))
-                refined = inference.refine(self._voice, coarse, features, speaker_id, seed)
-                output = vocoder.synthesise(refined)[: len(wave)]
-            if (peak := output.abs().max().item()) > 1:
-                excess = 20 * math.log10(peak)
-                warnings.warn(f"{name}: the result is turned down by {excess:.1f} dB, or it would clip.", stacklevel=3)
-            return output / max(peak, 1)
+        def convert(name: str, wave: SpooledWave, folder: Path | None) -> Generator[Samples, None, None]:
+            with closing(wave.resample(content.RATE)) as resampled:
+                features, contents = extractor.stream(wave, resampled)
+                warning = self._accompaniment_warning(resampled, features)
+                features = features.transpose(transpose)
+                # With accompaniment the pitch is not the singer's, and says nothing of their range.
+                if warning := warning or self._pitch_range_warning(features, speaker_id, transpose):
+                    warnings.warn(f"{name}: {warning}", stacklevel=3)
+                blocks = inference.stream_conversion(
+                    self._voice, features, contents, wave.length, speaker=speaker_id, vocoder=vocoder, seed=seed
+                )
+                output = SpooledWave((block.numpy() for block in blocks), self.sample_rate, folder)
+            with closing(output):
+                if not math.isfinite(output.mean):
+                    raise DataError(f"{name}: the result holds NaN or infinity. Check the model and the vocoder.")
+                if output.peak > 1:
+                    excess = 20 * math.log10(output.peak)
+                    message = f"{name}: the result is turned down by {excess:.1f} dB, or it would clip."
+                    warnings.warn(message, stacklevel=3)
+                for block in output:
+                    yield block / max(output.peak, 1)
 
         return convert
 
@@ -158,6 +175,16 @@ class VoiceConverter:
         if speaker is not None and speaker not in self.speakers:
             raise ConfigError(f"This voice has no speaker '{speaker}'. {suggest(speaker, self.speakers)}")
         return 0 if speaker is None else self.speakers.index(speaker)
+
+    def _accompaniment_warning(self, resampled: SpooledWave, features: FrameFeatures) -> str | None:
+        start = accompaniment.find_accompaniment(resampled, features, self.sample_rate / self._config.mel.hop_length)
+        if start is None:
+            return None
+        minutes, seconds = divmod(int(start), 60)
+        return (
+            f"there seems to be accompaniment, first at {minutes}:{seconds:02}. Its notes will be taken for the "
+            f"singer's. {accompaniment.REMEDY}"
+        )
 
     def _pitch_range_warning(self, features: FrameFeatures, speaker: int, transpose: float) -> str | None:
         if not len(f0 := features.f0[features.voiced > 0]):

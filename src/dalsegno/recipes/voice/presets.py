@@ -2,8 +2,14 @@
 
 from typing import Any
 
+from dalsegno.config.values import merge
 from dalsegno.recipes.common.presets import build_presets
 from dalsegno.recipes.voice.content import BUILT_IN
+
+DEFAULT_ENCODER = "openai/whisper-base"
+VERSION_1_ENCODER = "lengyue233/content-vec-best"
+# What `small` has in version 1, and what a user's `refiner` keys go over.
+SMALL_REFINER = {"channels": 128, "layers": 3, "after": 1000, "steps": 8, "temperature": 0.5}
 
 _SMALL: dict[str, Any] = {
     "steps": 3000,
@@ -11,7 +17,7 @@ _SMALL: dict[str, Any] = {
     "validate_every": 500,
     "segment": 40,
     "ema_decay": 0.995,
-    "content": {"encoder": "lengyue233/content-vec-best"},
+    "content": {"encoder": DEFAULT_ENCODER},
     "synthesiser": {
         "channels": 128,
         "layers": 5,
@@ -21,14 +27,14 @@ _SMALL: dict[str, Any] = {
         "swap": 0.5,
         "dynamics_noise": 0.35,
     },
-    "refiner": {"channels": 128, "layers": 3, "after": 1000, "steps": 8, "temperature": 0.5},
+    "refiner": None,
     "optim": {"lr": 3e-3, "betas": [0.9, 0.99], "ramp": 50, "half_life": 1000, "max_norm": 2},
 }
 _TINY = {
     "segment": 16,
     "content": {"encoder": BUILT_IN},
     "synthesiser": {"channels": 32, "layers": 2, "bands": 24, "bottleneck": 16},
-    "refiner": {"channels": 32, "layers": 1, "after": 4, "steps": 2},
+    "refiner": {"channels": 32, "layers": 1, "after": 4, "steps": 2, "temperature": 0.5},
     "optim": {"lr": 1e-2, "ramp": 2},
 }
 _BASE = {
@@ -43,3 +49,8 @@ _BASE = {
     "optim": {"lr": 5e-4, "ramp": 1000, "half_life": 50_000},
 }
 PRESETS = build_presets(_SMALL, tiny=_TINY, base=_BASE)
+
+# Frames are as long as at 22.05 kHz, and the mel and the filters have more bands for the added octave.
+_MEL_44K = {"sample_rate": 44100, "n_fft": 2048, "win_length": 2048, "hop_length": 512, "n_mels": 128, "f_max": None}
+PRESETS["small-44k"] = merge(PRESETS["small"], {"mel": _MEL_44K, "synthesiser": {"bands": 80}})
+PRESETS["base-44k"] = merge(PRESETS["base"], {"mel": _MEL_44K, "synthesiser": {"bands": 160}})

@@ -1,6 +1,7 @@
 """The signal processing of the synthesiser: a comb of harmonics and noise, each through a filter that moves."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from dalsegno.audio import stft
 OVERLAP = 4  # Frames that each sample lies in.
 # As a share of the sample rate. The margin is for the sidebands that a moving pitch gives each harmonic.
 _MAX_HARMONIC_FREQUENCY = 0.49
-_BLOCK = 4096
+_BLOCK = 1024
 
 
 def harmonic_comb(f0: Tensor, sample_rate: int, hop_length: int) -> Tensor:
@@ -21,9 +22,14 @@ def harmonic_comb(f0: Tensor, sample_rate: int, hop_length: int) -> Tensor:
     Their sum has a closed form, and the highest fades as it nears the limit, so nothing aliases and nothing clicks.
     The phase is summed in float64 on the CPU, which is exact over hours and the same on every device.
     """
+    return torch.cat(list(stream_comb(f0, sample_rate, hop_length)))
+
+
+def stream_comb(f0: Tensor, sample_rate: int, hop_length: int) -> Iterator[Tensor]:
+    """`harmonic_comb` in blocks."""
     f0 = f0.double().cpu()
     ahead, fractions = torch.cat([f0[1:], f0[-1:]]), torch.arange(hop_length) / hop_length
-    blocks, start_phase = [], 0.0
+    start_phase = 0.0
     for current, following in zip(f0.split(_BLOCK), ahead.split(_BLOCK), strict=True):
         cycles = (current[:, None] + (following - current)[:, None] * fractions).flatten() / sample_rate
         total = cycles.cumsum(0) + start_phase
@@ -32,8 +38,7 @@ def harmonic_comb(f0: Tensor, sample_rate: int, hop_length: int) -> Tensor:
         whole = harmonics.floor()
         wave = (whole + 0.5) * torch.sinc((2 * whole + 1) * phase) / torch.sinc(phase) - 0.5
         wave += (harmonics - whole) * torch.cos(2 * math.pi * (whole + 1) * phase)
-        blocks.append(wave * (2 / harmonics.clamp_min(1)).sqrt())
-    return torch.cat(blocks)
+        yield wave * (2 / harmonics.clamp_min(1)).sqrt()
 
 
 class TimeVaryingFilters(nn.Module):

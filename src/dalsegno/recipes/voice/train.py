@@ -15,11 +15,13 @@ from dalsegno.nn import losses
 from dalsegno.recipes import InitWeights, TrainContext, Trainer
 from dalsegno.recipes.common import optim, validation
 from dalsegno.recipes.common.metrics import WeightedMean
+from dalsegno.recipes.common.quality import QualityValidator
 from dalsegno.recipes.voice import inference
 from dalsegno.recipes.voice.augmentation import ContentAugmenter
 from dalsegno.recipes.voice.config import VoiceConfig
 from dalsegno.recipes.voice.dataset import SegmentDataset, VoiceExample, speaker_of, split_long_clips
 from dalsegno.recipes.voice.features import FeatureExtractor, FrameFeatures
+from dalsegno.recipes.voice.mels import aligned_mel
 from dalsegno.recipes.voice.model import NEPERS_PER_DB, MelRefiner, VoiceModel
 
 _LOSS_LEVEL = -20  # LUFS. Losses are taken at this level, so a quiet singer counts as much as a loud one.
@@ -34,6 +36,7 @@ class VoiceTrainer(Trainer):
         self.config, self.context, self.metadata = config, context, context.metadata
         self.speakers: list[str] = list(context.metadata["speakers"])
         rate, hop, device = config.mel.sample_rate, config.mel.hop_length, context.device
+        self.quality = QualityValidator(config.best_metric, rate)
         extractor = FeatureExtractor(config, device, context.cache)
         extractor.require_encoder(context.metadata["content"]["identity"])
         self.dataset = SegmentDataset(config, context.clips, context.metadata, context.cache)
@@ -115,7 +118,7 @@ class VoiceTrainer(Trainer):
 
         if (refiner := self.model.refiner) and step > refiner.config.after:
             coarse, target = (
-                inference.aligned_mel(self.to_mel, wave, config.segment) for wave in (output.detach(), real)
+                aligned_mel(self.to_mel, wave, config.segment) for wave in (output.detach(), real)
             )
             with self.context.autocast():
                 terms["flow"] = refiner.loss(coarse, target, features, speaker, torch.rand(len(real), device=device))
@@ -127,12 +130,13 @@ class VoiceTrainer(Trainer):
     def validate(self, step: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
         errors: dict[str, WeightedMean] = defaultdict(WeightedMean)
-        rate = self.config.mel.sample_rate
+        rate, outputs = self.config.mel.sample_rate, []
         sample_indices = validation.evenly_spaced(range(len(self.held_out)), validation.SAMPLE_COUNT)
         with self.ema.applied():
             for index, (real, features, speaker) in enumerate(self.held_out):
                 output, frames = inference.synthesize(self.model, features, speaker)[: len(real)], len(features.f0)
-                target, coarse = (inference.aligned_mel(self.to_mel, wave, frames) for wave in (real, output))
+                outputs.append(output)
+                target, coarse = (aligned_mel(self.to_mel, wave, frames) for wave in (real, output))
                 errors["mel"].add((coarse - target).abs().mean().item() / log_factor(self.config.mel), frames)
                 if self.model.refiner:
                     errors["flow"].add(self._flow_loss(self.model.refiner, coarse, target, features, speaker), frames)
@@ -148,7 +152,7 @@ class VoiceTrainer(Trainer):
                     values[f"converted_{number}"] = ds.Audio(other[: len(real)], rate)
         # The refiner is judged by its loss. The error of its samples would favour one that adds no detail.
         metrics = {name: mean.value or 0.0 for name, mean in errors.items()}
-        return {"loss": sum(metrics.values()), **metrics, **values}
+        return {"loss": sum(metrics.values()), **metrics, **self.quality.measure(outputs), **values}
 
     def _flow_loss(
         self, refiner: MelRefiner, coarse: Tensor, target: Tensor, features: FrameFeatures, speaker: int
