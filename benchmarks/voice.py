@@ -27,9 +27,9 @@ from sklearn.preprocessing import StandardScaler
 
 from dalsegno import audio, data, recipes
 from dalsegno.recipes.common import judges
-from dalsegno.recipes.common.asr import SpeechRecognizer
+from dalsegno.recipes.common.asr import SpeechRecognizer, count_word_edits
 
-WAV2VEC2 = "content.encoder=facebook/wav2vec2-base-960h"
+LAYER_7_AND_REFINER = "content.layer=7", "refiner=true"
 
 
 def dalsegno(*words):
@@ -63,7 +63,7 @@ def song(test_data, out):
     first = len(truth) * 3 // 4 // 2 * 2
     audio.save(out / "song.wav", wave[: first * 256], rate)
     audio.save(out / "rest.wav", wave[first * 256 :], rate)
-    dalsegno("train", "voice", "--data", out / "song.wav", "--out", out / "song", WAV2VEC2, "steps=1500")
+    dalsegno("train", "voice", "--data", out / "song.wav", "--out", out / "song", *LAYER_7_AND_REFINER, "steps=1500")
     voice = recipes.load(out / "song")
     rest, truth = audio.load(out / "rest.wav", voice.sample_rate)[0], truth[first::2]
     sung = {"real": (rest, 0)} | {f"{n:+}": (voice.convert(rest, transpose=n), n) for n in (-5, 0, 5)}
@@ -83,7 +83,7 @@ def digits(test_data, out):
     for name, part in parts.items():
         (out / f"{name}.txt").write_text("".join(f"{c.path}|{c.speaker}|{c.text}\n" for c in part), encoding="utf-8")
     lists = "--data", out / "train.txt", "--val-data", out / "val.txt"
-    dalsegno("train", "voice", *lists, "--out", out / "digits", WAV2VEC2, "refiner=true")
+    dalsegno("train", "voice", *lists, "--out", out / "digits", *LAYER_7_AND_REFINER)
     dalsegno("train", "vocoder", *lists, "--out", out / "vocoder", "steps=600")
     dalsegno("evaluate", out / "digits", "--data", out / "test.txt", "--vocoder", out / "vocoder")
 
@@ -171,41 +171,52 @@ def in_range(voice, wave, target):
     return voice.convert(wave, transpose=round(12 * np.log2(float(wanted / source))))
 
 
+def untrained(run):
+    """The voice as it was at step 0, when both filters are flat."""
+    voice = recipes.load(run)
+    synthesiser = voice._voice.synthesiser
+    for weight in (*synthesiser.stack.head.parameters(), synthesiser.colours.weight):
+        torch.nn.init.zeros_(weight)
+    return voice
+
+
 def encoders(test_data, out):
     """Short runs on LJ Speech with the layers that voice_encoders.py leaves in the running."""
     lists, _ = lj_speech(test_data, out)
     real = [clip.load(22050) for clip in data.read(out / "lj-val.txt")]
     listen, sources = Listener(real, 22050), other_speakers(test_data, scoring=False)
-    candidates = {"facebook/wav2vec2-base-960h": (7,), "openai/whisper-base": (3, 4, 6)}
+    candidates = {"facebook/wav2vec2-base-960h": (3, 7), "openai/whisper-base": (3, 5)}
     for name, layer in ((name, layer) for name, layers in candidates.items() for layer in layers):
         run = out / f"{Path(name).name}-{layer}"
         dalsegno("train", "voice", *lists, "--out", run, f"content.encoder={name}", f"content.layer={layer}", "steps=400")
         voice = recipes.load(run)
         for language, clips in sources.items():
             waves = [in_range(voice, clip.load(22050), real[0]) for clip in clips]
-            errors = SpeechRecognizer(language).errors(waves, 22050, [clip.text for clip in clips])
-            print(f"encoders, {run.name}, {language}: {listen(waves)}, word error {errors.rate:.0%}", flush=True)
+            print(f"encoders, {run.name}, {language}: {listen(waves)}", flush=True)
 
 
 def default(test_data, out):
     """The default voice on LJ Speech: it rebuilds five unheard clips, and converts other speakers."""
     lists, held_out = lj_speech(test_data, out)
     dalsegno("train", "voice", *lists, "--out", out / "default")
-    voice, untrained = recipes.load(out / "default"), recipes.load(out / "default", at=0)
+    voice, flat = recipes.load(out / "default"), untrained(out / "default")
     rate, to_mel = voice.sample_rate, audio.MelTransform(audio.Mel())
     real = [clip.load(rate) for clip in held_out]
     versions = {
         "recordings": real,
         "griffin-lim": [audio.griffin_lim(to_mel(wave), to_mel.mel) for wave in real],
-        "untrained": [untrained.convert(wave) for wave in real],
+        "untrained": [flat.convert(wave) for wave in real],
         "rebuilt": [voice.convert(wave) for wave in real],
     }
     for language, clips in other_speakers(test_data, scoring=True).items():
         sources = [clip.load(rate) for clip in clips]
         pair = {f"{language}-source": sources, f"{language}-converted": [in_range(voice, w, real[0]) for w in sources]}
         for name, waves in pair.items():
-            errors = SpeechRecognizer(language).errors(waves, rate, [clip.text for clip in clips])
-            print(f"default, {name}: word error {errors.rate:.0%} of {errors.words}", flush=True)
+            heard = zip(clips, SpeechRecognizer(language).transcribe(waves, rate), strict=True)
+            edits = [count_word_edits(clip.text, text, language) for clip, text in heard]
+            # At most 100% a clip, since Whisper may repeat a phrase without end.
+            rate_of_errors = np.average([min(each.rate, 1) for each in edits], weights=[each.words for each in edits])
+            print(f"default, {name}: word error {rate_of_errors:.0%}", flush=True)
         versions |= pair
     listen = Listener(real, rate)
     for name, waves in versions.items():
@@ -219,7 +230,7 @@ def band(test_data, out):
     wave, rate, _, _ = annotated(test_data)
     first = len(wave) * 3 // 4
     audio.save(out / "song-44k.wav", wave[:first], rate)
-    dalsegno("train", "voice", "--preset", "small-44k", "--data", out / "song-44k.wav", "--out", out / "44k", "steps=800")
+    dalsegno("train", "voice", "--preset", "small-44k", "--data", out / "song-44k.wav", "--out", out / "44k", "steps=300")
     real, voice = wave[first:], recipes.load(out / "44k")
     made = voice.convert(real)
 
@@ -233,7 +244,7 @@ def band(test_data, out):
 
     versions = {
         "small-44k": made,
-        "untrained": recipes.load(out / "44k", at=0).convert(real),
+        "untrained": untrained(out / "44k").convert(real),
         "through its mel": through(voice._config.mel),
         "through the mel of small": through(audio.Mel()),
         "the recording at 22.05 kHz": soxr.resample(soxr.resample(real.numpy(), rate, 22050), 22050, rate),

@@ -87,12 +87,28 @@ def cases(test_data, music, part):
     for kind, waves in clean.items():
         yield f"{kind}, clean", waves
     yield "speech, clean, all in one file", [np.concatenate([0.05 * wave / wave.std() for wave in clean["speech"]])]
+    yield "singing, an octave up", [soxr.resample(wave, 2 * RATE, RATE) for wave in clean["singing"]]
+    yield "singing, with vibrato", [vibrato(wave) for wave in clean["singing"]]
+    for level in (-20, -10):
+        yield f"singing, echo at {level} dB", [mix(wave, echo(wave, rng), level) for wave in clean["singing"]]
     long = [wave for wave in clean["speech"] if len(wave) > 4 * RATE]
     for kind, waves in {"singing": clean["singing"] * 2, "speech": long[:: len(long) // 10][:10]}.items():
         yield f"{kind}, noise at -15 dB", [mix(wave, rng.standard_normal(len(wave)), -15) for wave in waves]
         for name, play in accompaniments(test_data, music, part).items():
             for level in (0, -10, -20):
                 yield f"{kind}, {name} at {level} dB", [mix(wave, play(len(wave), rng), level) for wave in waves]
+
+
+def vibrato(wave):
+    """A semitone either way, 5.5 times a second."""
+    times, speed = np.arange(len(wave)), 2 * np.pi * 5.5 / RATE
+    fine = soxr.resample(wave, RATE, 8 * RATE)
+    return np.interp(times + 0.06 / speed * np.sin(speed * times), np.arange(len(fine)) / 8, fine).astype(np.float32)
+
+
+def echo(wave, rng):
+    """What a room adds whose sound dies away by 60 dB in a second."""
+    return scipy.signal.fftconvolve(wave, rng.standard_normal(RATE) * np.logspace(0, -3, RATE))[: len(wave)]
 
 
 def mix(voice, other, decibels):

@@ -3,20 +3,23 @@
 import json
 import shutil
 import sys
+import tracemalloc
 import types
+import weakref
 
 import numpy as np
 import pytest
 import scipy.signal
 import torch
 from harness import bits, report_data
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import dalsegno as ds
 from dalsegno import audio, recipes
 from dalsegno.data import synthetic
-from dalsegno.recipes.common import asr
+from dalsegno.recipes.common import asr, judges, vocoding
 from dalsegno.recipes.engine import configure, training
-from dalsegno.recipes.voice import content, dataset, features, inference, synthesis
+from dalsegno.recipes.voice import accompaniment, content, dataset, features, inference, mels, spool, synthesis
 from dalsegno.recipes.voice.augmentation import ContentAugmenter
 
 TINY = ("train", "voice", "--preset", "tiny")
@@ -103,6 +106,26 @@ def test_evaluate_measures_each_stage(trained, vocoder, cli, monkeypatch):
     assert stages["refiner"]["mel_error"] != stages["synthesiser"]["mel_error"]
     assert (figures["clips"], figures["stoi"]) == (4, stages["refiner+vocoder"]["stoi"])
     assert figures["word_error"] == figures["word_error_real"] == 0.5
+    qualities = [row["quality"] for row in (stages["synthesiser"], figures, figures["griffin_lim"], figures["recordings"])]
+    assert all(1 <= each <= 5 for each in qualities) and len(set(qualities)) == 4
+    assert figures["quality"] == stages["refiner+vocoder"]["quality"] and stages["refiner"]["quality"] is None
+
+
+def test_quality_is_logged_and_can_choose_the_best_checkpoint(trained, data, folder, monkeypatch):
+    assert list(ds.history(trained)["val/quality"]) == [0, 30, 60]
+    scores = [1.0, 2.0, 3.0, 2.5]  # The dry run takes the first.
+    monkeypatch.setattr(judges.QualityJudge, "score", lambda *_, **__: scores.pop(0))
+    training.train_config(duet(data, "steps=2", "validate_every=1", "best_metric=quality"), folder)
+    assert ds.history(folder)["val/quality"] == {0: 2, 1: 3, 2: 2.5} and ds.load(folder, "best").step == 1
+
+
+def test_without_the_judge_quality_is_null_and_cannot_choose(trained, data, folder, cli, monkeypatch):
+    monkeypatch.setattr(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed"))
+    status, text, errors = cli("evaluate", trained, "--data", data / "one-low.wav", "--json")
+    figures = json.loads(text)
+    assert status == 0 and "pip install" in errors and figures["quality"] is figures["recordings"]["quality"] is None
+    status, _, errors = cli(*TINY, "--data", data / "val.txt", "--out", folder, "best_metric=quality")
+    assert status == 1 and "needs a judge" in errors
 
 
 def test_generate_transposes_and_warns_of_the_range(trained, data, tmp_path, cli):
@@ -152,7 +175,7 @@ def test_chunks_leave_no_seam_and_the_level_is_kept(trained, data, monkeypatch):
 
     def both_stages():
         made = inference.synthesize(voice._voice, found, 1)
-        rough = inference.aligned_mel(audio.MelTransform(voice._voice.mel), wave, len(found.f0))
+        rough = mels.aligned_mel(audio.MelTransform(voice._voice.mel), wave, len(found.f0))
         return made, inference.refine(voice._voice, rough, found, 1)
 
     whole = both_stages()
@@ -160,6 +183,106 @@ def test_chunks_leave_no_seam_and_the_level_is_kept(trained, data, monkeypatch):
     torch.testing.assert_close(both_stages(), whole, atol=1e-4, rtol=0)
     loud, quiet = (voice.convert(gain * wave, speaker="low") for gain in (1, 0.05))
     assert (quiet / 0.05 - loud).std() < 0.02 * loud.std() and 0.5 < loud.std() / wave.std() < 1.5
+
+
+def use_short_chunks(monkeypatch, frames):
+    for module in (mels, vocoding, accompaniment):
+        monkeypatch.setattr(module, "_CHUNK", frames)
+    for module, name in ((inference, "CHUNK"), (inference, "_NOISE_FRAMES"), (features, "_BLOCK"), (synthesis, "_BLOCK")):
+        monkeypatch.setattr(module, name, frames)
+    monkeypatch.setattr(vocoding, "_CONTEXT", 50)
+    monkeypatch.setattr(audio.decoding, "BLOCK", 5000)
+
+
+def test_a_stream_gives_what_one_pass_over_the_whole_wave_gives(trained, vocoder, data, monkeypatch):
+    voice, vocoder = recipes.load(trained), recipes.load(vocoder)
+    wave = torch.cat([audio.load(data / f"{word}-low.wav")[0] for word in ("one", "two", "three")])[: 256 * 240]
+    monkeypatch.setattr(inference, "_NOISE_FRAMES", 60)
+    found = features.FeatureExtractor(duet(data), CPU)(wave)
+    plain = inference.synthesize(voice._voice, found, 0)[: len(wave)]
+    coarse = mels.aligned_mel(audio.MelTransform(vocoder.mel), plain, len(found.f0))
+    voiced = vocoder.synthesise(inference.refine(voice._voice, coarse, found, 0))[: len(wave)]
+    use_short_chunks(monkeypatch, 60)
+    for whole, options in ((plain, {}), (voiced, {"vocoder": vocoder})):
+        streamed = voice.convert(wave, speaker="low", **options)
+        assert (streamed - whole / whole.abs().max().clamp_min(1)).abs().max() < 0.01 * whole.abs().max()
+
+
+def test_chunks_that_a_vocoder_voices_differently_are_joined_without_a_click():
+    levels = iter([0.0, 1.0])
+    vocoder = types.SimpleNamespace(
+        mel=audio.Mel(), synthesise=lambda log_mel: torch.full([256 * log_mel.shape[1]], next(levels))
+    )
+    wave = torch.cat(list(vocoding.stream_wave(vocoder, [torch.zeros(80, 2000)])))
+    assert len(wave) == 256 * 2000 and wave[-1] == 1 and wave.diff().abs().max() < 1e-3
+
+
+class TensorMemory(TorchDispatchMode):
+    """The most bytes that tensors and arrays held at once. tracemalloc sees only the arrays."""
+
+    def __init__(self):
+        super().__init__()
+        self.sizes, self.peak = weakref.WeakKeyDictionary(), 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor):
+            self.sizes[result.untyped_storage()] = result.untyped_storage().nbytes()
+            self.peak = max(self.peak, sum(self.sizes.values()) + tracemalloc.get_traced_memory()[0])
+        return result
+
+
+def test_a_longer_recording_takes_no_more_memory(trained, vocoder, data, tmp_path, monkeypatch):
+    voice, vocoder, peaks = recipes.load(trained), recipes.load(vocoder), []
+    use_short_chunks(monkeypatch, 200)
+    monkeypatch.setattr(audio.framing, "_BLOCK_SAMPLES", 2**16)
+    monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 1)
+    for seconds in (10, 30):
+        audio.save(tmp_path / "in.wav", np.resize(audio.load(data / "one-low.wav")[0], seconds * RATE), RATE)
+        tracemalloc.start()
+        try:
+            with TensorMemory() as memory:
+                voice.generate(str(tmp_path / "in.wav"), tmp_path / "out.wav", speaker="low", vocoder=vocoder)
+        finally:
+            tracemalloc.stop()
+        peaks.append(memory.peak)
+    assert peaks[1] - peaks[0] < 2 * 20 * RATE  # Half of what one copy of the added samples would take.
+    assert len(audio.load(tmp_path / "out.wav")[0]) == 30 * RATE
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"in.wav", "out.wav"}
+
+
+def test_a_result_that_would_clip_is_turned_down_as_a_whole(trained, data):
+    voice, wave = recipes.load(trained), audio.load(data / "one-low.wav")[0]
+    with pytest.warns(UserWarning, match="turned down"):
+        loud = voice.convert(20 * wave, speaker="low")
+    plain = voice.convert(wave, speaker="low")
+    assert loud.abs().max() == 1 and (loud - plain / plain.abs().max()).std() < 0.02 * loud.std()
+
+
+def test_accompaniment_is_named_in_place_of_a_transpose(trained, data, folder, tmp_path, cli):
+    sung = torch.cat([audio.load(data / f"{word}-low.wav")[0] for word in ("one", "two", "three", "four")])
+    phases = 2 * torch.pi / RATE * torch.arange(len(sung)) * torch.tensor([[98.0], [247.0], [294.0], [415.0]])
+    audio.save(song := tmp_path / "song.wav", (sung + sung.std() / 2 * phases.sin().sum(0)) / 2, RATE)
+    status, _, errors = cli("generate", trained, song, "--out", tmp_path / "a.wav", "--speaker", "low")
+    assert status == 0 and "accompaniment, first at 0:00" in errors and "--transpose" not in errors
+    status, _, errors = cli(*TINY, "--data", song, "--val-data", data / "five-low.wav", "--out", folder, "steps=1")
+    assert status == 0 and f"accompaniment in {song}" in " ".join(errors.split())
+
+
+def test_the_44k_preset_keeps_the_top_octave(folder, tmp_path):
+    noise = np.random.RandomState(0).standard_normal(44100)
+    hiss = scipy.signal.sosfilt(scipy.signal.butter(8, [13000, 17000], "band", fs=44100, output="sos"), noise)
+    wave = torch.tensor(0.05 * hiss + 0.1 * np.sin(2 * np.pi * 220 / 44100 * np.arange(44100))).float()
+    audio.save(tmp_path / "a.wav", wave, 44100)
+    small = "content=cepstra", "synthesiser.channels=8", "synthesiser.layers=1", "batch_size=2", "segment=8"
+    quick = "steps=60", "optim.ramp=1", "optim.lr=0.02"
+    training.train_config(config(*small, *quick, preset="small-44k", data=tmp_path / "a.wav"), folder)
+    voice = recipes.load(folder)
+    made, mel = voice.convert(wave), voice._config.mel
+    for each in (made, audio.griffin_lim(audio.MelTransform(mel)(made), mel)):
+        (hertz, ours), (_, real) = (scipy.signal.welch(x.numpy(), 44100) for x in (each, wave))
+        high, gap = (hertz > 13500) & (hertz < 16500), (hertz > 4000) & (hertz < 9000)
+        assert 0.3 < ours[high].sum() / real[high].sum() < 3 and ours[gap].mean() < 0.1 * ours[high].mean()
 
 
 def test_a_knock_does_not_change_the_level_that_a_song_is_heard_at(data):

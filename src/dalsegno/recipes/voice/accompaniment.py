@@ -21,9 +21,9 @@ REMEDY = "Give the voice alone and without echo, as a source separator such as D
 _WINDOW, _HOP, _CHUNK = 2048, 512, 512
 _LOW_HERTZ, _HIGH_HERTZ = 70, 4000  # Mains hum is below.
 _PROMINENCE_DB = 10
-_STEADY_FRAMES = 7
+_STEADY_FRAMES = 5
 _MIN_LEVEL_DB = -30  # Of a frame's stray peaks, against the recording's level.
-_MIN_SHARE, _MIN_SECONDS, _STRETCH_SECONDS = 0.15, 0.6, 20
+_MIN_SHARE, _MIN_SECONDS, _STRETCH_SECONDS = 0.1, 0.4, 20
 
 
 def find_accompaniment(blocks: Iterable[Samples], features: FrameFeatures, frame_rate: float) -> float | None:

@@ -13,7 +13,7 @@ from dalsegno.recipes import ConfigSection, RecipeConfig
 from dalsegno.recipes.common.fields import Count, Fraction, Weight, expand_mel_config
 from dalsegno.recipes.common.optim import OPTIM_ALIASES, OptimConfig
 from dalsegno.recipes.voice.content import BUILT_IN
-from dalsegno.recipes.voice.presets import PRESETS, SMALL_REFINER, VERSION_1_ENCODER
+from dalsegno.recipes.voice.presets import DEFAULT_ENCODER, DEFAULT_LAYER, PRESETS, SMALL_REFINER, VERSION_1_ENCODER
 
 Hertz = Annotated[float, Field(ge=20, le=4000)]
 
@@ -100,12 +100,16 @@ class VoiceConfig(RecipeConfig):
 
     @classmethod
     def preset_values(cls, preset: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """In version 1, `small` had a refiner, and the pretrained encoder was ContentVec."""
+        """In version 1, `small` had a refiner, the pretrained encoder was ContentVec, and no layer was preset."""
         values, is_version_1 = cls.presets[preset], given.get("preset_version") == 1
         if values["refiner"] is None and (is_version_1 or isinstance(given.get("refiner"), dict)):
             values = merge(values, {"refiner": SMALL_REFINER})
         if is_version_1 and values["content"]["encoder"] != BUILT_IN:
             values = merge(values, {"content": {"encoder": VERSION_1_ENCODER}})
+        # The layer was measured for this encoder, so it must not lie under a user's other one.
+        content = merge(values, given)["content"]
+        if not is_version_1 and isinstance(content, dict) and content["encoder"] == DEFAULT_ENCODER:
+            values = merge(values, {"content": {"layer": DEFAULT_LAYER}})
         return values
 
     @pydantic.model_validator(mode="before")

@@ -153,7 +153,7 @@ def _loading_errors(name: str) -> Iterator[None]:
         reason = str(error).strip().partition("\n")[0]
         raise ConfigError(
             f"The content encoder '{name}' cannot be loaded: {reason}\nTo train, set content.encoder to a model's "
-            f"folder, to a Hugging Face name such as openai/whisper-base, or to {BUILT_IN}, which needs no "
+            f"folder, to a Hugging Face name such as facebook/wav2vec2-base-960h, or to {BUILT_IN}, which needs no "
             "download. To use a trained voice, say with --encoder where its encoder is now."
         ) from error
 

@@ -6,7 +6,7 @@ from dalsegno.config.values import merge
 from dalsegno.recipes.common.presets import build_presets
 from dalsegno.recipes.voice.content import BUILT_IN
 
-DEFAULT_ENCODER = "openai/whisper-base"
+DEFAULT_ENCODER, DEFAULT_LAYER = "facebook/wav2vec2-base-960h", 3
 VERSION_1_ENCODER = "lengyue233/content-vec-best"
 # What `small` has in version 1, and what a user's `refiner` keys go over.
 SMALL_REFINER = {"channels": 128, "layers": 3, "after": 1000, "steps": 8, "temperature": 0.5}

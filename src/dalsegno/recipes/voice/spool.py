@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-import torch
 
 from dalsegno.audio import decoding
 from dalsegno.audio.decoding import Samples
 from dalsegno.errors import DataError
-from dalsegno.recipes.common import streams
 
 _MAX_BYTES_IN_MEMORY = 2**23
 
@@ -78,5 +76,20 @@ def read_recording(path: Path, sample_rate: int, folder: Path) -> SpooledWave:
 
 
 def _resample(blocks: Iterable[Samples], rate: int, new_rate: int) -> Iterator[Samples]:
-    """The stream at another rate, to the length that covers the same time."""
-    return (block.numpy() for block in streams.resample(map(torch.from_numpy, blocks), rate, new_rate))
+    """What `decoding.resample` gives for the whole wave, to the last sample, so that features are as in training."""
+    if rate == new_rate:
+        yield from blocks
+        return
+    samples_in = samples_out = 0
+
+    def with_tail() -> Iterator[Samples]:
+        nonlocal samples_in
+        for block in blocks:
+            samples_in += len(block)
+            yield block
+        yield np.zeros(rate // new_rate + 1, np.float32)
+
+    for block in decoding.resample_blocks(with_tail(), rate, new_rate):
+        kept = block[: math.ceil(samples_in * new_rate / rate) - samples_out]
+        samples_out += len(kept)
+        yield kept
