@@ -1,9 +1,9 @@
 """The pitch tracker against an annotation, and the voice recipe's sound, band, memory and conversions.
 
-python benchmarks/voice.py OUT [pitch] [song] [digits] [encoders] [default] [band] [memory]
+python benchmarks/voice.py OUT [pitch] [song] [digits] [encoders] [default] [band] [memory] [joins]
 
-Runs stay in OUT, and one that is finished there is not trained again. `memory` uses the run of `default`. The judges
-are other projects': librosa's pYIN and MFCCs, scikit-learn's logistic regression, Distill-MOS, Resemblyzer and
+Runs stay in OUT, and one that is finished there is not trained again. `memory` needs `default`, and `joins` needs
+`memory`. The judges are other projects': librosa's pYIN and MFCCs, scikit-learn's logistic regression, Distill-MOS, Resemblyzer and
 recognizers. The sounds that `default` scores stay in OUT/judged.
 """
 
@@ -28,6 +28,7 @@ from sklearn.preprocessing import StandardScaler
 from dalsegno import audio, data, recipes
 from dalsegno.recipes.common import judges
 from dalsegno.recipes.common.asr import SpeechRecognizer, count_word_edits
+from dalsegno.recipes.voice.mels import stream_mel
 
 LAYER_7_AND_REFINER = "content.layer=7", "refiner=true"
 
@@ -188,7 +189,9 @@ def encoders(test_data, out):
     candidates = {"facebook/wav2vec2-base-960h": (3, 7), "openai/whisper-base": (3, 5)}
     for name, layer in ((name, layer) for name, layers in candidates.items() for layer in layers):
         run = out / f"{Path(name).name}-{layer}"
-        dalsegno("train", "voice", *lists, "--out", run, f"content.encoder={name}", f"content.layer={layer}", "steps=400")
+        dalsegno(
+            "train", "voice", *lists, "--out", run, f"content.encoder={name}", f"content.layer={layer}", "steps=400"
+        )
         voice = recipes.load(run)
         for language, clips in sources.items():
             waves = [in_range(voice, clip.load(22050), real[0]) for clip in clips]
@@ -230,7 +233,9 @@ def band(test_data, out):
     wave, rate, _, _ = annotated(test_data)
     first = len(wave) * 3 // 4
     audio.save(out / "song-44k.wav", wave[:first], rate)
-    dalsegno("train", "voice", "--preset", "small-44k", "--data", out / "song-44k.wav", "--out", out / "44k", "steps=300")
+    dalsegno(
+        "train", "voice", "--preset", "small-44k", "--data", out / "song-44k.wav", "--out", out / "44k", "steps=300"
+    )
     real, voice = wave[first:], recipes.load(out / "44k")
     made = voice.convert(real)
 
@@ -270,16 +275,38 @@ def memory(test_data, out):
         soundfile.write(out / "long.wav", np.resize(speech, minutes * 60 * 44100), 44100)
         for name, (model, *options) in models.items():
             words = "-m", "dalsegno", "generate", model, out / "long.wav", "--out", out / f"long-{name}.wav", *options
-            printed = subprocess.check_output([sys.executable, "-c", relay, sys.executable, *map(str, words)], text=True)
+            printed = subprocess.check_output(
+                [sys.executable, "-c", relay, sys.executable, *map(str, words)], text=True
+            )
             peak, seconds = map(float, printed.split()[-2:])
             mib = peak / (2**20 if sys.platform == "darwin" else 1024)
             print(f"memory, {name}, {minutes} minutes: {mib:.0f} MiB, {seconds:.0f} CPU seconds", flush=True)
+
+
+def joins(test_data, out):
+    """The hour's mel error where the chunks of each stage meet, beside that of all frames."""
+
+    def log_mel(name):
+        wave = audio.load(out / name, 22050)[0]
+        return torch.cat(list(stream_mel(audio.MelTransform(audio.Mel()), wave.split(2**20), len(wave) // 256)), 1)
+
+    real = log_mel("long.wav")
+    frames = np.arange(real.shape[1])
+    places = {
+        "all frames": frames >= 0,
+        "the encoder's fades": frames * 256 / 22050 % 8 < 2,
+        "the synthesiser's joins": (frames + 2) % 2048 < 4,
+        "the vocoder's joins": (frames + 2) % 1536 < 12,
+    }
+    for name in ("default", "tiny"):
+        errors = (log_mel(f"long-{name}.wav") - real).abs().mean(0).numpy()
+        print(f"joins, {name}:", ", ".join(f"{errors[at].mean():.3f} in {place}" for place, at in places.items()))
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The wave: ")  # Leaving the trained range is the point here.
     test_data, out = require_test_data(), Path(sys.argv[1]).resolve()
     out.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (pitch, song, digits, encoders, default, band, memory)}
+    parts = {part.__name__: part for part in (pitch, song, digits, encoders, default, band, memory, joins)}
     for name in sys.argv[2:] or parts:
         parts[name](test_data, out)

@@ -48,12 +48,12 @@ def voices(test_data, part):
     return found
 
 
-def melody(note, length, rng):
-    """A recorded note, played at random degrees of a scale for 0.4 to 1.2 s each."""
+def melody(note, length, rng, seconds=(0.4, 1.2)):
+    """A recorded note, played at random degrees of a scale, each for a time in the range of `seconds`."""
     note, notes = note[np.argmax(np.abs(note) > 0.1 * np.abs(note).max()) :], []
     while sum(map(len, notes)) < length:
         played = soxr.resample(note, RATE * 2 ** (rng.choice([-5, -3, -1, 0, 2, 4, 5, 7]) / 12), RATE)
-        played = played[: int(rng.uniform(0.4, 1.2) * RATE)]
+        played = played[: int(rng.uniform(*seconds) * RATE)]
         notes.append(played * scipy.signal.windows.tukey(len(played), 0.1))
     return np.concatenate(notes)[:length]
 
@@ -71,6 +71,7 @@ def accompaniments(test_data, music, part):
 
     found = {
         "flute": lambda length, rng: melody(flute, length, rng),
+        "fast flute": lambda length, rng: melody(flute[RATE:], length, rng, (0.1, 0.25)),
         "contrabass": lambda length, rng: melody(bass, length, rng),
         "both": lambda length, rng: sum(melody(note / note.std(), length, rng) for note in (bass, flute)),
     }

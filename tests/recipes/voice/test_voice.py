@@ -106,7 +106,9 @@ def test_evaluate_measures_each_stage(trained, vocoder, cli, monkeypatch):
     assert stages["refiner"]["mel_error"] != stages["synthesiser"]["mel_error"]
     assert (figures["clips"], figures["stoi"]) == (4, stages["refiner+vocoder"]["stoi"])
     assert figures["word_error"] == figures["word_error_real"] == 0.5
-    qualities = [row["quality"] for row in (stages["synthesiser"], figures, figures["griffin_lim"], figures["recordings"])]
+    qualities = [
+        row["quality"] for row in (stages["synthesiser"], figures, figures["griffin_lim"], figures["recordings"])
+    ]
     assert all(1 <= each <= 5 for each in qualities) and len(set(qualities)) == 4
     assert figures["quality"] == stages["refiner+vocoder"]["quality"] and stages["refiner"]["quality"] is None
 
@@ -188,7 +190,12 @@ def test_chunks_leave_no_seam_and_the_level_is_kept(trained, data, monkeypatch):
 def use_short_chunks(monkeypatch, frames):
     for module in (mels, vocoding, accompaniment):
         monkeypatch.setattr(module, "_CHUNK", frames)
-    for module, name in ((inference, "CHUNK"), (inference, "_NOISE_FRAMES"), (features, "_BLOCK"), (synthesis, "_BLOCK")):
+    for module, name in (
+        (inference, "CHUNK"),
+        (inference, "_NOISE_FRAMES"),
+        (features, "_BLOCK"),
+        (synthesis, "_BLOCK"),
+    ):
         monkeypatch.setattr(module, name, frames)
     monkeypatch.setattr(vocoding, "_CONTEXT", 50)
     monkeypatch.setattr(audio.decoding, "BLOCK", 5000)

@@ -1,13 +1,14 @@
-"""Finding music behind a voice, by its notes: steady spectral peaks that are no harmonics of the tracked pitch.
+"""Finding music behind a voice, by its notes: spectral peaks that are no harmonics of the tracked pitch.
 
 One voice has one series of harmonics at a time. If the tracker follows an instrument, the voice's own peaks are the
-ones left over. Drums alone have no such peaks, and are not found.
+ones left over. Drums alone have few such peaks.
 """
 
 from collections.abc import Iterable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -21,8 +22,8 @@ REMEDY = "Give the voice alone and without echo, as a source separator such as D
 _WINDOW, _HOP, _CHUNK = 2048, 512, 512
 _LOW_HERTZ, _HIGH_HERTZ = 70, 4000  # Mains hum is below.
 _PROMINENCE_DB = 10
-_STEADY_FRAMES = 5
-_MIN_LEVEL_DB = -30  # Of a frame's stray peaks, against the recording's level.
+# For peaks that last so many frames, the dB against the voice's level that they need. A glide leaves brief, weak ones.
+_MIN_LEVELS = {1: -10, 3: -20, 5: -30}
 _MIN_SHARE, _MIN_SECONDS, _STRETCH_SECONDS = 0.1, 0.4, 20
 
 
@@ -32,16 +33,16 @@ def find_accompaniment(blocks: Iterable[Samples], features: FrameFeatures, frame
     Args:
         features: The wave's own, not transposed, with `frame_rate` frames a second.
     """
-    stray = stray_levels(blocks, features, frame_rate) > _MIN_LEVEL_DB
+    stray = _stray_frames(blocks, features, frame_rate)
     stretch = min(_STRETCH_SECONDS * RATE // _HOP, len(stray))
     counts = np.convolve(stray, np.ones(stretch), "valid")
     found = np.flatnonzero(counts >= max(_MIN_SHARE * stretch, _MIN_SECONDS * RATE / _HOP))
     return float(found[0] + stray[found[0] :].argmax()) * _HOP / RATE if len(found) else None
 
 
-def stray_levels(blocks: Iterable[Samples], features: FrameFeatures, frame_rate: float) -> Samples:
-    """Every 32 ms, the power of the steady peaks that the pitch does not explain, in dB against the voice's level."""
-    window, context, levels = torch.hann_window(_WINDOW), _STEADY_FRAMES + _WINDOW // _HOP, []
+def _stray_frames(blocks: Iterable[Samples], features: FrameFeatures, frame_rate: float) -> NDArray[np.bool_]:
+    """Every 32 ms, whether there are peaks that the pitch does not explain."""
+    window, context, found = torch.hann_window(_WINDOW), max(_MIN_LEVELS) + _WINDOW // _HOP, []
     hertz = torch.fft.rfftfreq(_WINDOW, 1 / RATE)[: _HIGH_HERTZ * _WINDOW // RATE]
     chunks = streams.windows(map(torch.from_numpy, blocks), _CHUNK * _HOP, context * _HOP)
     for number, (chunk, before) in enumerate(chunks):
@@ -49,9 +50,13 @@ def stray_levels(blocks: Iterable[Samples], features: FrameFeatures, frame_rate:
         power = spectra.abs().square() * (2 / window.sum() ** 2)  # So that a sine's peak is its mean square.
         seconds = (number * _CHUNK - before // _HOP + torch.arange(len(power)).double()) * (_HOP / RATE)
         f0 = features.f0[(seconds * frame_rate).round().long().clamp_max(len(features.f0) - 1)]
-        stray = _steady(_peaks(power) & ~_is_harmonic(hertz, f0)) & (hertz > _LOW_HERTZ)
-        levels.append(10 * (power * stray).sum(1)[before // _HOP :][:_CHUNK].log10() - features.level[0])
-    return torch.cat(levels).numpy()
+        stray = _peaks(power) & ~_is_harmonic(hertz, f0) & (hertz > _LOW_HERTZ)
+        loud = [
+            10 * (power * _steady(stray, frames)).sum(1).log10() > features.level[0] + decibels
+            for frames, decibels in _MIN_LEVELS.items()
+        ]
+        found.append(torch.stack(loud).any(0)[before // _HOP :][:_CHUNK])
+    return torch.cat(found).numpy()
 
 
 def _peaks(power: Tensor) -> Tensor:
@@ -67,8 +72,8 @@ def _is_harmonic(hertz: Tensor, f0: Tensor) -> Tensor:
     return (hertz - nearest).abs() < hertz[1] + 0.015 * hertz
 
 
-def _steady(peaks: Tensor) -> Tensor:
-    """The peaks that stay within a bin through the frames around them."""
+def _steady(peaks: Tensor, frames: int) -> Tensor:
+    """The peaks that stay within a bin through so many frames around them."""
     near = functional.max_pool1d(peaks.float(), 3, 1, 1)
-    held = functional.avg_pool1d(near.T, _STEADY_FRAMES, 1, _STEADY_FRAMES // 2).T
+    held = functional.avg_pool1d(near.T, frames, 1, frames // 2).T
     return peaks & (held > 0.99)

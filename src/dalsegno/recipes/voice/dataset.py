@@ -29,6 +29,7 @@ UNNAMED = "unnamed"
 _MAX_CLIP_SECONDS = 15
 _PAUSE_THRESHOLD = 0.01  # Of the amplitude of a recording's loudest part.
 _MAX_CACHED_BYTES = 2**31
+_MAX_ACCOMPANIED_SHARE = 0.05  # Among many clean clips, one or two in a hundred seem to have accompaniment.
 
 
 class VoiceExample(NamedTuple):
@@ -80,18 +81,19 @@ def fit_metadata(config: VoiceConfig, context: TrainContext) -> dict[str, Any]:
     extractor = FeatureExtractor(config, context.device, context.cache)
     parts = split_long_clips(context.clips, context.info)
     pitches: dict[str, list[Tensor]] = {}
-    accompanied: list[str] = []
+    accompanied: list[Clip] = []
     rate = config.mel.sample_rate
     for part in progress.track_progress(parts, len(parts), "Analysing"):
         wave = part.load(rate)
         features, resampled = extractor(wave), decoding.resample(wave.numpy(), rate, content.RATE)
         if accompaniment.find_accompaniment([resampled], features, rate / config.mel.hop_length) is not None:
-            accompanied.append(str(part.path))
+            accompanied.append(part)
         pitches.setdefault(speaker_of(part), []).append(features.f0[features.voiced > 0])
-    if accompanied:
+    if sum(part.seconds for part in accompanied) > _MAX_ACCOMPANIED_SHARE * sum(part.seconds for part in parts):
+        names = format_list(dict.fromkeys(str(part.path) for part in accompanied))
         context.info(
-            f"Warning: there seems to be accompaniment in {format_list(dict.fromkeys(accompanied))}. It will be learnt "
-            f"as part of the voice. {accompaniment.REMEDY}"
+            f"Warning: there seems to be accompaniment in {names}. It will be learnt as part of the voice. "
+            f"{accompaniment.REMEDY}"
         )
     f0 = {name: torch.cat(pitches[name]) for name in sorted(pitches)}
     pooled = torch.cat(list(f0.values()))

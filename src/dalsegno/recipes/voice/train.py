@@ -117,9 +117,7 @@ class VoiceTrainer(Trainer):
         updated = self._optimizer_step("synthesiser", terms)
 
         if (refiner := self.model.refiner) and step > refiner.config.after:
-            coarse, target = (
-                aligned_mel(self.to_mel, wave, config.segment) for wave in (output.detach(), real)
-            )
+            coarse, target = (aligned_mel(self.to_mel, wave, config.segment) for wave in (output.detach(), real))
             with self.context.autocast():
                 terms["flow"] = refiner.loss(coarse, target, features, speaker, torch.rand(len(real), device=device))
             updated |= self._optimizer_step("refiner", {"flow": terms["flow"]})
