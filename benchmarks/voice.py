@@ -3,8 +3,8 @@
 python benchmarks/voice.py OUT [pitch] [song] [digits] [encoders] [default] [band] [memory] [joins]
 
 Runs stay in OUT, and one that is finished there is not trained again. `memory` needs `default`, and `joins` needs
-`memory`. The judges are other projects': librosa's pYIN and MFCCs, scikit-learn's logistic regression, Distill-MOS, Resemblyzer and
-recognizers. The sounds that `default` scores stay in OUT/judged.
+`memory`. The judges are other projects': librosa's pYIN and MFCCs, scikit-learn's logistic regression, Distill-MOS,
+Resemblyzer and Whisper. The sounds that `default` scores stay in OUT/judged.
 """
 
 import os
@@ -146,7 +146,7 @@ def lj_speech(test_data, out):
 
 
 def other_speakers(test_data, *, scoring):
-    """Sentences in English and in Mandarin by speakers that the voice has not heard: some to choose on, some to score."""
+    """Sentences in English and in Mandarin by unheard speakers: some to choose on, some to score."""
     english = [clip for clip in data.read(test_data / "prompts/filelist.txt") if 4 < clip.seconds < 8]
     mandarin = data.read(test_data / "mandarin/aishell1/filelist.txt")
     return {"en": english[scoring::2][:8], "zh": mandarin[scoring::2][:8]}
@@ -229,7 +229,7 @@ def default(test_data, out):
 
 
 def band(test_data, out):
-    """`small-44k` on the song's first three quarters. It sings the last, whose high bands are compared with the real."""
+    """`small-44k` on the song's first three quarters. It sings the last, and the high bands are compared."""
     wave, rate, _, _ = annotated(test_data)
     first = len(wave) * 3 // 4
     audio.save(out / "song-44k.wav", wave[:first], rate)

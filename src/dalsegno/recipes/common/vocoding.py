@@ -52,7 +52,7 @@ def mel_to_wave(mel: audio.Mel, vocoder: MelVocoder | None) -> Callable[[Tensor]
 def stream_wave(vocoder: MelVocoder, log_mels: Iterable[Tensor]) -> Iterator[Tensor]:
     """The wave for a log-mel that comes in blocks `[n_mels, frames]`.
 
-    Each chunk fades into the next. That changes nothing where they agree, and leaves no click if a vocoder sees further.
+    Each chunk fades into the next. That changes nothing where they agree, and leaves no click where they do not.
     """
     hop, tail = vocoder.mel.hop_length, torch.zeros(0)
     for window, before in streams.windows(log_mels, _CHUNK, _CONTEXT):

@@ -69,7 +69,7 @@ class _Wav2Vec2Layers(nn.Module):
 
 
 class PretrainedEncoder:
-    """A content encoder from one layer of Whisper, wav2vec 2.0, HuBERT or WavLM, by its Hugging Face name or its folder.
+    """A content encoder from one layer of Whisper, wav2vec 2.0, HuBERT or WavLM, by its Hugging Face name or folder.
 
     Attributes:
         identity: A digest of the weights in use, which is the same wherever they are loaded from.
@@ -120,7 +120,7 @@ class PretrainedEncoder:
 
     @torch.no_grad()
     def stream(self, wave: SpooledWave) -> Iterator[Tensor]:
-        """The content in blocks `[frames, width]`. The model hears chunks that overlap, and each fades into the next."""
+        """The content in blocks `[frames, width]`. The model hears chunks that overlap and fade into each other."""
         count, field = wave.length // HOP + 1, self._layers.receptive_field
         normalized = ((block - wave.mean) / max(wave.std, 1e-6) for block in wave)
         padded = itertools.chain([np.zeros(field // 2, np.float32)], normalized, [np.zeros(field, np.float32)])

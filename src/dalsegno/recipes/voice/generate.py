@@ -94,9 +94,9 @@ class VoiceConverter:
             encoding.output_format(target)
             # Beside the output, since the system's temporary folder may itself be in memory.
             folder = next(parent for parent in target.absolute().parents if parent.is_dir())
-            with closing(read_recording(path, self.sample_rate, folder)) as wave:
-                with closing(conversion(str(path), wave, folder)) as blocks:
-                    encoding.write_blocks(target, blocks, self.sample_rate)
+            wave = read_recording(path, self.sample_rate, folder)
+            with closing(wave), closing(conversion(str(path), wave, folder)) as blocks:
+                encoding.write_blocks(target, blocks, self.sample_rate)
 
         return outputs.convert_all(jobs, convert)
 
