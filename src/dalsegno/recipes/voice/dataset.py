@@ -16,11 +16,12 @@ from torch.nn import functional
 from torch.utils.data import Dataset
 
 from dalsegno import progress
+from dalsegno.audio import decoding
 from dalsegno.audio.frame_loudness import SILENCE_LUFS
 from dalsegno.data.clips import Clip
 from dalsegno.errors import DataError, format_list
 from dalsegno.recipes import TrainContext
-from dalsegno.recipes.voice import content, synthesis
+from dalsegno.recipes.voice import accompaniment, content, synthesis
 from dalsegno.recipes.voice.config import VoiceConfig
 from dalsegno.recipes.voice.features import FeatureExtractor, FrameFeatures
 
@@ -28,6 +29,7 @@ UNNAMED = "unnamed"
 _MAX_CLIP_SECONDS = 15
 _PAUSE_THRESHOLD = 0.01  # Of the amplitude of a recording's loudest part.
 _MAX_CACHED_BYTES = 2**31
+_MAX_ACCOMPANIED_SHARE = 0.05  # Among many clean clips, one or two in a hundred seem to have accompaniment.
 
 
 class VoiceExample(NamedTuple):
@@ -79,9 +81,20 @@ def fit_metadata(config: VoiceConfig, context: TrainContext) -> dict[str, Any]:
     extractor = FeatureExtractor(config, context.device, context.cache)
     parts = split_long_clips(context.clips, context.info)
     pitches: dict[str, list[Tensor]] = {}
+    accompanied: list[Clip] = []
+    rate = config.mel.sample_rate
     for part in progress.track_progress(parts, len(parts), "Analysing"):
-        features = extractor(part.load(config.mel.sample_rate))
+        wave = part.load(rate)
+        features, resampled = extractor(wave), decoding.resample(wave.numpy(), rate, content.RATE)
+        if accompaniment.find_accompaniment([resampled], features, rate / config.mel.hop_length) is not None:
+            accompanied.append(part)
         pitches.setdefault(speaker_of(part), []).append(features.f0[features.voiced > 0])
+    if sum(part.seconds for part in accompanied) > _MAX_ACCOMPANIED_SHARE * sum(part.seconds for part in parts):
+        names = format_list(dict.fromkeys(str(part.path) for part in accompanied))
+        context.info(
+            f"Warning: there seems to be accompaniment in {names}. It will be learnt as part of the voice. "
+            f"{accompaniment.REMEDY}"
+        )
     f0 = {name: torch.cat(pitches[name]) for name in sorted(pitches)}
     pooled = torch.cat(list(f0.values()))
     no_pitch = f"no pitch between {config.pitch.f_min:g} and {config.pitch.f_max:g} Hz"
