@@ -23,7 +23,7 @@ class GANConfig(RecipeConfig):
 
     Attributes:
         segment: The length of a training crop, in samples.
-        adversarial_after: Steps up to this one go without the discriminators.
+        adversarial_after: Steps up to this one go without the discriminators, and with `None` all do.
         discriminator_warmup: The number of steps after those in which only the discriminators learn. New ones would
             otherwise mislead a generator that is already good.
         best_metric: What chooses the best checkpoint: `val/mel` or `val/quality`.
@@ -33,7 +33,7 @@ class GANConfig(RecipeConfig):
     key_aliases: ClassVar[Mapping[str, str]] = {**OPTIM_ALIASES, "loss.feature_matching": "loss.feature"}
 
     segment: Annotated[int, Field(ge=1, le=2**22)]
-    adversarial_after: Annotated[int, Field(ge=0)]
+    adversarial_after: Annotated[int, Field(ge=0)] | None
     discriminator_warmup: Annotated[int, Field(ge=0)] = 0
     best_metric: Literal["mel", "quality"] = "mel"
     ema_decay: Fraction
@@ -63,12 +63,13 @@ class GANTrainer(Trainer, Generic[C]):
 
     def __init__(self, config: C, context: TrainContext, sample_rate: int, name: str, generator: nn.Module) -> None:
         self.config, self.context, self._name = config, context, name
-        self._last_warmup_step = config.adversarial_after + config.discriminator_warmup
+        self._last_plain_step = config.steps if config.adversarial_after is None else config.adversarial_after
+        self._last_warmup_step = self._last_plain_step + config.discriminator_warmup
         self.dataset = Segments(context.clips, sample_rate=sample_rate, length=config.segment)
-        self.phase_starts = sorted({1, config.adversarial_after + 1, self._last_warmup_step + 1})
-        if config.discriminator_warmup and config.adversarial_after < config.steps <= self._last_warmup_step:
+        self.phase_starts = sorted({1, self._last_plain_step + 1, self._last_warmup_step + 1})
+        if config.discriminator_warmup and self._last_plain_step < config.steps <= self._last_warmup_step:
             context.info(
-                f"Only the discriminators learn in steps {config.adversarial_after + 1:,} to {config.steps:,}, where "
+                f"Only the discriminators learn in steps {self._last_plain_step + 1:,} to {config.steps:,}, where "
                 f"this run ends. To train the {name} after them, raise steps or lower discriminator_warmup."
             )
         self.quality = QualityValidator(config.best_metric, sample_rate)
@@ -98,7 +99,7 @@ class GANTrainer(Trainer, Generic[C]):
 
     def training_step(self, batch: Tensor, step: int) -> dict[str, Any]:
         config, context = self.config, self.context
-        adversarial = step > config.adversarial_after
+        adversarial = step > self._last_plain_step
         is_warmup = adversarial and step <= self._last_warmup_step
         with torch.set_grad_enabled(not is_warmup):
             real, fake, losses_g = self.reconstruct(batch, step, adversarial=adversarial)

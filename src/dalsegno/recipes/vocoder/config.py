@@ -15,7 +15,14 @@ from dalsegno.recipes.common.fields import Count, Positive, Weight, expand_mel_c
 from dalsegno.recipes.common.gan import GANConfig
 from dalsegno.recipes.common.optim import GANOptimConfig
 from dalsegno.recipes.vocoder.paper_presets import PAPER_PRESETS, with_vocos_generator
-from dalsegno.recipes.vocoder.presets import HIFIGAN_DISCRIMINATORS, HIFIGAN_TRAINING, HIFIGANS, PRESETS
+from dalsegno.recipes.vocoder.presets import (
+    HIFIGAN_DISCRIMINATORS,
+    HIFIGAN_TRAINING,
+    HIFIGANS,
+    PRESETS,
+    SOURCE_FILTER_TRAINING,
+    SOURCE_FILTERS,
+)
 
 
 class FourierConfig(ConfigSection):
@@ -26,6 +33,17 @@ class FourierConfig(ConfigSection):
     hidden: Count
     layers: Count
     projections: Annotated[int, Field(ge=0)]
+
+
+class SourceFilterConfig(ConfigSection):
+    """The sizes of the source-filter generator, and its rounds of projections on the whole band and on the low one."""
+
+    name: Literal["source-filter"]
+    channels: Count
+    hidden: Count
+    layers: Count
+    projections: Annotated[int, Field(ge=0)]
+    low_projections: Annotated[int, Field(ge=0)]
 
 
 class VocosConfig(ConfigSection):
@@ -66,13 +84,14 @@ class HiFiGANConfig(ConfigSection):
 
 
 class VocoderLossConfig(ConfigSection):
-    """The weight of each loss. `draft` counts only for a Fourier generator with projections."""
+    """The weight of each loss. `draft` counts only for a Fourier generator, `pitch` for a source-filter one."""
 
     mel: Positive
     spectral: Weight
     adversarial: Weight
     feature: Weight
     draft: Weight = 100
+    pitch: Weight = 1
 
 
 class VocoderOptimConfig(GANOptimConfig):
@@ -97,8 +116,9 @@ class VocoderConfig(GANConfig):
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS | PAPER_PRESETS
 
+    preset_version: Annotated[int, Field(ge=1, le=2)] = 2
     mel: Mel
-    generator: Annotated[FourierConfig | VocosConfig | HiFiGANConfig, Field(discriminator="name")]
+    generator: Annotated[SourceFilterConfig | FourierConfig | VocosConfig | HiFiGANConfig, Field(discriminator="name")]
     optim: VocoderOptimConfig
     loss: VocoderLossConfig
     mel_loss: Literal["whole_band", "input"] = "whole_band"
@@ -116,12 +136,21 @@ class VocoderConfig(GANConfig):
 
     @classmethod
     def preset_values(cls, preset: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A published generator brings its shape, and its training settings unless the preset is a paper's."""
+        """A published generator brings its shape, and its training settings unless the preset is a paper's.
+
+        In version 1, `small` had the Fourier generator.
+        """
         generator, name = given.get("generator"), cls.presets[preset]["generator"]["name"]
+        if preset == "small" and given.get("preset_version") != 1:
+            name = "source-filter"
         if isinstance(generator, dict):
             name = str(generator.get("name", name))
-        if name not in (names := ["fourier", "vocos", *HIFIGANS]):
+        if name not in (names := ["source-filter", "fourier", "vocos", *HIFIGANS]):
             raise ValueError(f"There is no generator named '{name}'. {suggest(name, names)}")
+        if name == "source-filter":
+            return merge(cls.presets[preset], SOURCE_FILTER_TRAINING.get(preset, {})) | {
+                "generator": SOURCE_FILTERS.get(preset, SOURCE_FILTERS["base"])
+            }
         if name == "vocos":
             fine_tuning = given.get("init") not in (None, "", "null")
             return with_vocos_generator(preset, cls.presets[preset], fine_tuning=fine_tuning)
@@ -142,7 +171,7 @@ class VocoderConfig(GANConfig):
                 f"segment ({self.segment}) must be a multiple of mel.hop_length ({hop}), and at least mel.n_fft. "
                 f"Use segment={frames * hop} or segment={(frames + 1) * hop}"
             )
-        if isinstance(self.generator, FourierConfig | VocosConfig) and 2 * hop > self.mel.win_length:
+        if not isinstance(self.generator, HiFiGANConfig) and 2 * hop > self.mel.win_length:
             raise ValueError(
                 f"The {self.generator.name.title()} generator needs overlapping frames: mel.hop_length ({hop}) must be "
                 f"at most half of mel.win_length. Use mel.hop_length={self.mel.win_length // 4}, or a longer window"

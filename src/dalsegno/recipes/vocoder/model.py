@@ -6,17 +6,20 @@ import torch
 from torch import Tensor
 
 from dalsegno.recipes.common import streams
-from dalsegno.recipes.vocoder.config import FourierConfig, VocoderConfig, VocosConfig
+from dalsegno.recipes.vocoder.config import FourierConfig, SourceFilterConfig, VocoderConfig, VocosConfig
 from dalsegno.recipes.vocoder.fourier import FourierGenerator
 from dalsegno.recipes.vocoder.hifigan import HiFiGANGenerator
+from dalsegno.recipes.vocoder.source_filter import SourceFilterGenerator
 from dalsegno.recipes.vocoder.vocos import VocosGenerator
 
-Generator = FourierGenerator | VocosGenerator | HiFiGANGenerator
+Generator = SourceFilterGenerator | FourierGenerator | VocosGenerator | HiFiGANGenerator
 
 
 def build_generator(config: VocoderConfig) -> Generator:
     """The generator that the config names, with fresh weights."""
     shape = config.generator.model_dump(exclude={"name"})
+    if isinstance(config.generator, SourceFilterConfig):
+        return SourceFilterGenerator(config.mel, **shape)
     if isinstance(config.generator, FourierConfig):
         return FourierGenerator(config.mel, **shape)
     if isinstance(config.generator, VocosConfig):

@@ -13,11 +13,13 @@ from dalsegno.nn import losses
 from dalsegno.recipes import TrainContext
 from dalsegno.recipes.common import validation
 from dalsegno.recipes.common.gan import GANTrainer, Reconstruction
+from dalsegno.recipes.common.source_filter_head import track_pitch
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.fourier import FourierGenerator
 from dalsegno.recipes.vocoder.levels import PeakNormalizedSegments
 from dalsegno.recipes.vocoder.recordings import covering_mel
+from dalsegno.recipes.vocoder.source_filter import SourceFilterGenerator
 
 
 class VocoderTrainer(GANTrainer[VocoderConfig]):
@@ -43,6 +45,12 @@ class VocoderTrainer(GANTrainer[VocoderConfig]):
     def reconstruct(self, batch: Tensor, step: int, *, adversarial: bool) -> Reconstruction:
         config = self.config
         real = batch.to(self.context.device, non_blocking=True)
+        if isinstance(self.generator, SourceFilterGenerator):
+            # Its controls are trained as they are, so only the discriminators have to wait for the synthesiser.
+            with self.context.autocast():
+                controls = self.generator.predict(self.to_mel(real)[..., : config.segment // config.mel.hop_length])
+            head, track = self.generator.head, track_pitch(batch, config.mel, self.context.device)
+            return Reconstruction(real, head(controls) if adversarial else None, head.losses(controls, real, track))
         terms = {}
         with self.context.autocast():
             if isinstance(self.generator, FourierGenerator) and self.generator.projections:
