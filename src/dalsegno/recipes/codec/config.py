@@ -11,15 +11,22 @@ from dalsegno.audio import Mel
 from dalsegno.config.values import merge
 from dalsegno.errors import suggest
 from dalsegno.recipes import ConfigSection
-from dalsegno.recipes.codec.presets import DAC_FINE_TUNING, DAC_TRAINING, NETWORKS, PRESETS, WAVEFORM_TRAINING
+from dalsegno.recipes.codec.presets import (
+    DAC_FINE_TUNING,
+    DAC_TRAINING,
+    NETWORKS,
+    PRESETS,
+    SOURCE_FILTER_TRAINING,
+    WAVEFORM_TRAINING,
+)
 from dalsegno.recipes.common.fields import Count, Fraction, Positive, Weight
 from dalsegno.recipes.common.gan import GANConfig
 
 
-class SpectralNetworkConfig(ConfigSection):
-    """The sizes of the spectral network. Its decoder refines its phases by `projections` rounds of Griffin-Lim."""
+class _FrameNetworkConfig(ConfigSection):
+    """The sizes of a network on spectra. Its decoder refines its phases by `projections` rounds of Griffin-Lim."""
 
-    name: Literal["spectral"]
+    name: str
     n_fft: Annotated[int, Field(ge=16, le=2**16)]
     hop_length: Count
     channels: Count
@@ -35,6 +42,21 @@ class SpectralNetworkConfig(ConfigSection):
                 f"Use network.n_fft={3 * self.hop_length}"
             )
         return self
+
+
+class SpectralNetworkConfig(_FrameNetworkConfig):
+    """The sizes of the spectral network."""
+
+    name: Literal["spectral"]
+
+
+class SourceFilterNetworkConfig(_FrameNetworkConfig):
+    """The sizes of the source-filter network. A token stands for `stack` frames of `n_mels` levels and a pitch."""
+
+    name: Literal["source-filter"]
+    n_mels: Annotated[int, Field(ge=1, le=512)]
+    stack: Annotated[int, Field(ge=1, le=16)]
+    emphasis: Fraction
 
 
 class _StridedNetworkConfig(ConfigSection):
@@ -80,6 +102,7 @@ class QuantizerConfig(ConfigSection):
     `dropout` is the share of items that draw their number of codebooks; the others have all.
     A code is dead when its running share of the vectors falls under `revive_below` of an even share.
     DAC learns its codes by gradient, and has neither that nor a `decay`.
+    With it and with the source-filter network, `dim` is that of a codebook's own subspace of the latents.
     """
 
     codebooks: Annotated[int, Field(ge=1, le=255)]
@@ -119,6 +142,7 @@ class CodecConfig(GANConfig):
     """The codec recipe's config.
 
     A segment is turned down by up to `attenuation_db`, mostly by little, so that the model learns quiet sound too.
+    `augment` is the share of segments that are changed to stand for other voices, microphones and rooms.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
@@ -127,9 +151,14 @@ class CodecConfig(GANConfig):
         "quantizer.dead_code_threshold": "quantizer.revive_below",
     }
 
+    preset_version: Annotated[int, Field(ge=1, le=2)] = 2
     sample_rate: Annotated[int, Field(ge=4000, le=192_000)]
     attenuation_db: Weight = 24
-    network: Annotated[SpectralNetworkConfig | WaveformNetworkConfig | DACNetworkConfig, Field(discriminator="name")]
+    augment: Annotated[float, Field(ge=0, le=1)] = 0
+    network: Annotated[
+        SourceFilterNetworkConfig | SpectralNetworkConfig | WaveformNetworkConfig | DACNetworkConfig,
+        Field(discriminator="name"),
+    ]
     quantizer: QuantizerConfig
     loss: CodecLossConfig
 
@@ -143,15 +172,20 @@ class CodecConfig(GANConfig):
 
     @classmethod
     def preset_values(cls, preset: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Each kind of network has its own sizes, and those on the wave their own training settings."""
+        """Each kind of network has its own sizes and training settings. In version 1, `small` was spectral."""
         network = given["network"] if isinstance(given.get("network"), dict) else {}
-        name = str(network.get("name", "waveform" if preset == "base" else "spectral"))
+        default = "waveform" if preset == "base" else "spectral"
+        if preset == "small" and given.get("preset_version") != 1:
+            default = "source-filter"
+        name = str(network.get("name", default))
         if name not in NETWORKS:
             raise ValueError(f"There is no network named '{name}'. {suggest(name, NETWORKS)}")
         for other, sizes in NETWORKS.items():
             for key in network.keys() & sizes[preset].keys() - NETWORKS[name][preset].keys():
                 raise ValueError(f"The {name} network has no '{key}'. Leave it out, or add network.name={other}")
         values = merge(cls.presets[preset], {"network": {"name": name, **NETWORKS[name][preset]}})
+        if name == "source-filter":
+            return merge(values, SOURCE_FILTER_TRAINING[preset])
         if name == "dac":
             values = merge(values, DAC_TRAINING[preset])
             return values if given.get("init") in (None, "null") else merge(values, DAC_FINE_TUNING[preset])
@@ -177,8 +211,14 @@ class CodecConfig(GANConfig):
         return self
 
     @property
+    def samples_per_token(self) -> int:
+        if isinstance(self.network, SourceFilterNetworkConfig):
+            return self.network.stack * self.network.hop_length
+        return self.network.hop_length
+
+    @property
     def mel(self) -> Mel:
-        """The mel definition of the losses: the whole band, with a frame for each token."""
+        """The mel definition of the losses: the whole band, at the network's hop."""
         n_fft, hop = self.network.n_fft, self.network.hop_length
         return Mel(
             sample_rate=self.sample_rate,
@@ -195,4 +235,4 @@ class CodecConfig(GANConfig):
         """The bit rates in kbit/s, with one codebook, two and so on."""
         bits = self.quantizer.bits * self.sample_rate
         counts = range(1, self.quantizer.codebooks + 1)
-        return tuple(round(count * bits / (1000 * self.network.hop_length), 3) for count in counts)
+        return tuple(round(count * bits / (1000 * self.samples_per_token), 3) for count in counts)

@@ -12,7 +12,7 @@ from dalsegno.audio import MelTransform
 from dalsegno.data.clips import Clip
 from dalsegno.recipes.codec import bitstream
 from dalsegno.recipes.codec.baseline import GriffinLimCodec
-from dalsegno.recipes.codec.config import CodecConfig, DACNetworkConfig
+from dalsegno.recipes.codec.config import CodecConfig, DACNetworkConfig, SourceFilterNetworkConfig
 from dalsegno.recipes.codec.model import CodecAutoencoder
 from dalsegno.recipes.codec.quantizer import perplexity
 from dalsegno.recipes.common import quality, validation
@@ -77,9 +77,9 @@ def evaluate_codec(
 
 
 def _measured_counts(config: CodecConfig, highest: int) -> list[int]:
-    """Each number of codebooks. DAC has up to 32 and a slow decoder, so it gets the powers of two and the last."""
+    """Each number of codebooks. DAC and the source-filter network have dozens, so they get only some."""
     counts = range(1, highest + 1)
-    if isinstance(config.network, DACNetworkConfig):
+    if isinstance(config.network, DACNetworkConfig | SourceFilterNetworkConfig):
         return [count for count in counts if count.bit_count() == 1 or count == highest]
     return list(counts)
 

@@ -45,7 +45,7 @@ class Codec:
         self, config: CodecConfig, weights: Mapping[str, Any], metadata: Mapping[str, Any], device: torch.device
     ) -> None:
         self.sample_rate, self.rates, self.codebook_size = config.sample_rate, config.rates, config.quantizer.size
-        self.frame_rate = config.sample_rate / config.network.hop_length
+        self.frame_rate = config.sample_rate / config.samples_per_token
         model = CodecAutoencoder(config)
         self._config, self._model = config, model
         warm_start(model, weights)

@@ -1,5 +1,6 @@
 """The networks that a config names, and running them over any length."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
 
@@ -7,13 +8,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dalsegno.recipes.codec.config import CodecConfig, DACNetworkConfig, SpectralNetworkConfig
+from dalsegno.recipes.codec.config import (
+    CodecConfig,
+    DACNetworkConfig,
+    SourceFilterNetworkConfig,
+    SpectralNetworkConfig,
+)
 from dalsegno.recipes.codec.dac import DACDecoder, DACEncoder
 from dalsegno.recipes.codec.dac_quantizer import FactorizedQuantizer
-from dalsegno.recipes.codec.quantizer import ResidualQuantizer
+from dalsegno.recipes.codec.quantizer import ResidualQuantizer, SubspaceQuantizer
+from dalsegno.recipes.codec.source_filter import SourceFilterDecoder, SourceFilterEncoder
 from dalsegno.recipes.codec.spectral import SpectralDecoder, SpectralEncoder
 from dalsegno.recipes.codec.waveform import WaveformDecoder, WaveformEncoder
 from dalsegno.recipes.common import streams
+from dalsegno.recipes.common.source_filter import SourceFilter
 
 _CHUNK = 1024  # Frames.
 _DAC_CHUNK = 256  # It has some hundred channels at the sample rate.
@@ -26,14 +34,14 @@ class CodecAutoencoder(nn.Module):
     its network can see, so there are no seams.
     """
 
-    encoder: SpectralEncoder | WaveformEncoder | DACEncoder
-    decoder: SpectralDecoder | WaveformDecoder | DACDecoder
+    encoder: SourceFilterEncoder | SpectralEncoder | WaveformEncoder | DACEncoder
+    decoder: SourceFilterDecoder | SpectralDecoder | WaveformDecoder | DACDecoder
     quantizer: ResidualQuantizer | FactorizedQuantizer
 
     def __init__(self, config: CodecConfig) -> None:
         super().__init__()
         network, dim = config.network, config.quantizer.dim
-        self.sample_rate, self.hop_length = config.sample_rate, network.hop_length
+        self.sample_rate, self.hop_length = config.sample_rate, config.samples_per_token
         self._chunk = _DAC_CHUNK if isinstance(network, DACNetworkConfig) else _CHUNK
         if isinstance(network, DACNetworkConfig):
             latent_dim, strides = network.latent_dim, network.strides
@@ -41,6 +49,15 @@ class CodecAutoencoder(nn.Module):
             self.decoder = DACDecoder(dim=latent_dim, channels=network.decoder_channels, strides=strides)
             sizes = config.quantizer.model_dump(include={"codebooks", "size", "dim"})
             self.quantizer = FactorizedQuantizer(latent_dim=latent_dim, **sizes)
+            return
+        if isinstance(network, SourceFilterNetworkConfig):
+            mel = dataclasses.replace(config.mel, n_mels=network.n_mels)
+            synthesizer = SourceFilter(mel, projections=network.projections, low_projections=0)
+            self.encoder = SourceFilterEncoder(synthesizer, network.stack)
+            shape = network.model_dump(include={"channels", "hidden", "layers", "emphasis"})
+            self.decoder = SourceFilterDecoder(self.encoder, **shape)
+            sizes = config.quantizer.model_dump(include={"codebooks", "size", "decay"})
+            self.quantizer = SubspaceQuantizer(dim=self.encoder.dim, directions=dim, **sizes)
             return
         if isinstance(network, SpectralNetworkConfig):
             shape = network.model_dump(include={"channels", "hidden", "layers"})

@@ -52,11 +52,18 @@ _BASE = {
     "loss": {"spectral": 45},
 }
 PRESETS = build_presets(_SMALL, tiny=_TINY, base=_BASE)
+_SOURCE_FILTER = {"n_fft": 512, "hop_length": 160, "n_mels": 48, "stack": 4, "projections": 16, "emphasis": 0.2}
 NETWORKS: dict[str, dict[str, dict[str, Any]]] = {
     "spectral": {
         "tiny": {"n_fft": 512, "hop_length": 160, "channels": 32, "hidden": 64, "layers": 1, "projections": 2},
         "small": {"n_fft": 512, "hop_length": 160, "channels": 160, "hidden": 384, "layers": 3, "projections": 24},
         "base": {"n_fft": 1280, "hop_length": 320, "channels": 384, "hidden": 1152, "layers": 8, "projections": 0},
+    },
+    "source-filter": {
+        "tiny": _SOURCE_FILTER | {"channels": 32, "hidden": 64, "layers": 1, "projections": 2, "n_mels": 24},
+        "small": _SOURCE_FILTER | {"channels": 128, "hidden": 384, "layers": 3},
+        "base": _SOURCE_FILTER
+        | {"n_fft": 768, "hop_length": 240, "n_mels": 64, "channels": 384, "hidden": 1152, "layers": 6},
     },
     "waveform": {
         "tiny": {"channels": 2, "strides": [4, 5, 8]},
@@ -68,6 +75,19 @@ NETWORKS: dict[str, dict[str, dict[str, Any]]] = {
         "small": {"channels": 8, "decoder_channels": 192, "latent_dim": 128, "strides": [2, 4, 4, 5]},
         "base": {"channels": 64, "decoder_channels": 1536, "latent_dim": 1024, "strides": [2, 4, 5, 8]},
     },
+}
+_SOURCE_FILTER_TRAINING = {
+    "adversarial_after": None,
+    "augment": 0.8,
+    "quantizer": {"size": 256, "dim": 10, "dropout": 0.25},
+    "loss": {"mel": 10, "spectral": 30, "commitment": 0},
+}
+SOURCE_FILTER_TRAINING: dict[str, dict[str, Any]] = {
+    "tiny": merge(_SOURCE_FILTER_TRAINING, {"quantizer": {"size": 32, "dim": 4}}),
+    "small": merge(_SOURCE_FILTER_TRAINING, {"batch_size": 8, "segment": 12800, "quantizer": {"codebooks": 29}}),
+    "base": merge(
+        _SOURCE_FILTER_TRAINING, {"steps": 100_000, "quantizer": {"codebooks": 60}, "optim": {"half_life": 25_000}}
+    ),
 }
 WAVEFORM_TRAINING = {"optim": {"lr": 3e-4, "half_life": 200_000, "max_norm": 1000}, "loss": {"spectral": 45}}
 # The paper's values. Its learning rate falls by a factor of 0.999996 in each step.

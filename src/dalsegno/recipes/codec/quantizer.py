@@ -31,6 +31,7 @@ class ResidualQuantizer(nn.Module):
     Every rank must call them.
     """
 
+    vectors_per_code = 16  # That `init_codebooks` needs.
     codes: Tensor
     sums: Tensor
     loads: Tensor
@@ -70,10 +71,7 @@ class ResidualQuantizer(nn.Module):
         if not distributed.all_reduce_sum(vectors.sum()).isfinite():
             return
         for codes in self.codes:
-            codes.copy_(distributed.all_reduce_sum(self._sample_vectors(vectors)))
-            for _ in range(_KMEANS_ROUNDS):
-                totals = distributed.all_reduce_sum(self._count_and_sum(vectors, _nearest_code(vectors, codes)))
-                codes.copy_(torch.where(totals[:, :1] > 0, totals[:, 1:] / totals[:, :1], codes))
+            codes.copy_(self._fit_codes(vectors))
             vectors = vectors - codes[_nearest_code(vectors, codes)]
         self.sums.copy_(self.codes * self.loads[..., None])
         self.started.fill_(True)
@@ -100,6 +98,13 @@ class ResidualQuantizer(nn.Module):
         self.codes.copy_(torch.where(alive, self.sums / self.loads[..., None], self.codes))
         return dead.sum(1)
 
+    def _fit_codes(self, vectors: Tensor) -> Tensor:
+        codes = distributed.all_reduce_sum(self._sample_vectors(vectors))
+        for _ in range(_KMEANS_ROUNDS):
+            totals = distributed.all_reduce_sum(self._count_and_sum(vectors, _nearest_code(vectors, codes)))
+            codes = torch.where(totals[:, :1] > 0, totals[:, 1:] / totals[:, :1], codes)
+        return codes
+
     def _search(self, latents: Tensor, count: int) -> tuple[Tensor, Tensor]:
         tokens, residuals = [], [latents]
         for codes in self.codes[:count]:
@@ -118,6 +123,39 @@ class ResidualQuantizer(nn.Module):
         code_ids = torch.arange(self.codes.shape[1], device=vectors.device)
         order = torch.randperm(len(vectors), device="cpu").to(vectors.device)
         return vectors[order[code_ids // size % len(vectors)]] * (code_ids % size == rank)[:, None]
+
+
+class SubspaceQuantizer(ResidualQuantizer):
+    """A quantizer for latents that do not change in training. Each codebook is fitted once, and then stays.
+
+    Its codes lie along the `directions` in which what the earlier codebooks leave varies most. In all the dimensions of
+    a wide latent, k-means would learn the training data by heart.
+    """
+
+    vectors_per_code = 128
+
+    def __init__(self, *, codebooks: int, size: int, dim: int, directions: int, decay: float) -> None:
+        super().__init__(codebooks=codebooks, size=size, dim=dim, decay=decay, revive_below=0)
+        self.directions = directions
+        self.codes.zero_()
+
+    @torch.no_grad()
+    def update(self, residuals: Tensor, tokens: Tensor) -> Tensor:
+        """Count the codes that were chosen. None is ever revived."""
+        chosen = torch.ones_like(tokens.flatten(1), dtype=self.chosen.dtype)
+        counts = distributed.all_reduce_sum(torch.zeros_like(self.chosen).scatter_add_(1, tokens.flatten(1), chosen))
+        self.chosen.lerp_(counts / counts.mean(1, keepdim=True), 1 - self.decay)
+        return tokens.new_zeros(len(tokens))
+
+    def _fit_codes(self, vectors: Tensor) -> Tensor:
+        totals = distributed.all_reduce_sum(functional.pad(vectors, (1, 0), value=1).sum(0))
+        mean = totals[1:] / totals[0]
+        centered = vectors - mean
+        scatter = distributed.all_reduce_sum(centered.T @ centered)
+        basis = torch.linalg.eigh(scatter.cpu().double()).eigenvectors[:, -self.directions :].to(vectors)
+        # Ranks on different processors could round it differently, so all take the first one's.
+        basis = distributed.all_reduce_sum(basis.contiguous() * (distributed.get_rank() == 0))
+        return super()._fit_codes(centered @ basis) @ basis.T + mean
 
 
 def _nearest_code(vectors: Tensor, codes: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """One step of the codec's training, and its validation."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,16 +9,18 @@ from torch.nn import functional
 
 import dalsegno as ds
 from dalsegno.audio import MelTransform
+from dalsegno.data import Segments
 from dalsegno.nn import losses
 from dalsegno.recipes import TrainContext
+from dalsegno.recipes.codec.augmentation import AugmentedSegments
 from dalsegno.recipes.codec.config import CodecConfig
 from dalsegno.recipes.codec.model import CodecAutoencoder
 from dalsegno.recipes.codec.quantizer import ResidualQuantizer, perplexity, usage
+from dalsegno.recipes.codec.source_filter import SourceFilterDecoder, SourceFilterEncoder
 from dalsegno.recipes.codec.spectral import MagnitudeSTFT, SpectralDecoder
 from dalsegno.recipes.common import validation
 from dalsegno.recipes.common.gan import GANTrainer, Reconstruction
 
-_VECTORS_PER_CODE = 16
 _MAX_DISTANCES = 2**26  # That k-means may hold at once.
 
 
@@ -29,6 +32,13 @@ class CodecTrainer(GANTrainer[CodecConfig]):
         self.analysis, self.to_mel = MagnitudeSTFT(config.mel).to(device), MelTransform(config.mel)
         self.codec = CodecAutoencoder(config).to(device)
         super().__init__(config, context, config.sample_rate, "codec", self.codec)
+        length = math.ceil(config.segment / config.samples_per_token) * config.samples_per_token
+        if config.augment:
+            self.dataset = AugmentedSegments(
+                context.clips, sample_rate=config.sample_rate, length=length, share=config.augment
+            )
+        elif length != config.segment:
+            self.dataset = Segments(context.clips, sample_rate=config.sample_rate, length=length)
         self._step = 0
         self._assignments: list[tuple[Tensor, Tensor]] = []  # The residuals and tokens of each batch of that step.
 
@@ -37,12 +47,15 @@ class CodecTrainer(GANTrainer[CodecConfig]):
         assert isinstance(quantizer, ResidualQuantizer)
         real, latents = self._encode(batch)
         if not quantizer.started:
-            quantizer.init_codebooks(self._gather_kmeans_latents(latents))
+            quantizer.init_codebooks(self._gather_kmeans_latents(latents, quantizer.vectors_per_code))
         quantized = quantizer(latents, self._draw_codebook_counts(len(real)).to(self.context.device))
         if step != self._step:
             self._step, self._assignments = step, []
         self._assignments.append((quantized.residuals, quantized.tokens))
-        terms, fake = self._decode_with_losses(quantized.latents, real, adversarial=adversarial)
+        if isinstance(self.codec.decoder, SourceFilterDecoder):
+            terms, fake = self._restore_with_losses(quantized.latents, latents, real, adversarial=adversarial)
+        else:
+            terms, fake = self._decode_with_losses(quantized.latents, real, adversarial=adversarial)
         return Reconstruction(real, fake, terms | {"commitment": quantized.commitment})
 
     def on_generator_update(self) -> dict[str, Any]:
@@ -81,10 +94,10 @@ class CodecTrainer(GANTrainer[CodecConfig]):
             return real, self.codec.encoder(real)
 
     @torch.no_grad()
-    def _gather_kmeans_latents(self, latents: Tensor) -> Tensor:
+    def _gather_kmeans_latents(self, latents: Tensor, vectors_per_code: int) -> Tensor:
         """Enough for k-means. The first codebooks would learn one batch by heart, and leave the others only zeros."""
         size, found = self.config.quantizer.size, [latents]
-        while len(found) * latents.shape[:2].numel() < min(_VECTORS_PER_CODE * size, _MAX_DISTANCES // size):
+        while len(found) * latents.shape[:2].numel() < min(vectors_per_code * size, _MAX_DISTANCES // size):
             indices = torch.randint(len(self.dataset), (len(latents),), device="cpu").tolist()
             found.append(self._encode(torch.stack([self.dataset[index] for index in indices]))[1])
         return torch.cat(found)
@@ -115,6 +128,22 @@ class CodecTrainer(GANTrainer[CodecConfig]):
             fake = wave if adversarial else None
         mel = functional.l1_loss(self.analysis.log_mel(magnitude), self.analysis.log_mel(target))
         return {"mel": mel, **terms}, fake
+
+    def _restore_with_losses(
+        self, quantized: Tensor, latents: Tensor, real: Tensor, *, adversarial: bool
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The same for the source-filter decoder, whose levels aim at the encoder's."""
+        encoder, decoder = self.codec.encoder, self.codec.decoder
+        assert isinstance(encoder, SourceFilterEncoder)
+        assert isinstance(decoder, SourceFilterDecoder)
+        with self.context.autocast():
+            log_levels, harmonicity, hertz = decoder.predict(quantized)
+        (real_levels, real_hertz), synthesizer = encoder.split(latents), decoder.synthesizer
+        terms = {
+            "mel": functional.l1_loss(log_levels, real_levels),
+            "spectral": synthesizer.harmonicity_loss(harmonicity, real_hertz, synthesizer.magnitudes(real)),
+        }
+        return terms, decoder.synthesize(log_levels, harmonicity, hertz) if adversarial else None
 
     def _stft_loss(self, wave: Tensor, real: Tensor) -> Tensor:
         n_fft = self.config.network.n_fft

@@ -66,7 +66,8 @@ class GANTrainer(Trainer, Generic[C]):
         self._last_plain_step = config.steps if config.adversarial_after is None else config.adversarial_after
         self._last_warmup_step = self._last_plain_step + config.discriminator_warmup
         self.dataset = Segments(context.clips, sample_rate=sample_rate, length=config.segment)
-        self.phase_starts = sorted({1, self._last_plain_step + 1, self._last_warmup_step + 1})
+        if config.adversarial_after is not None:
+            self.phase_starts = sorted({1, self._last_plain_step + 1, self._last_warmup_step + 1})
         if config.discriminator_warmup and self._last_plain_step < config.steps <= self._last_warmup_step:
             context.info(
                 f"Only the discriminators learn in steps {self._last_plain_step + 1:,} to {config.steps:,}, where "

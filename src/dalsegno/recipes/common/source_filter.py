@@ -50,6 +50,10 @@ class FrameTransform(nn.Module):
     def inverse(self, spectra: Tensor) -> Tensor:
         return stft.istft(torch.view_as_complex(spectra.contiguous()), self.window, self.hop_length, self.left)
 
+    def scale(self, spectra: Tensor, gains: Tensor) -> Tensor:
+        """`spectra * gains[..., None]`, which is several times faster on complex numbers."""
+        return torch.view_as_real(torch.view_as_complex(spectra.contiguous()) * gains)
+
 
 class SourceFilter(nn.Module):
     """A synthesiser without weights. Its bands are the filters of `mel`, followed by some for what those leave out.
@@ -112,19 +116,28 @@ class SourceFilter(nn.Module):
         spectra: Tensor = self.transform(excitation.pulse_train(cycles, self.mel.hop_length))
         return spectra
 
+    def harmonicity_loss(self, harmonicity: Tensor, hertz: Tensor, magnitudes: Tensor) -> Tensor:
+        """The Itakura-Saito divergence of real `magnitudes` from those of the mixed sources at the real levels."""
+        pulses = self.pulse_spectra(hertz).square().sum(-1) / self.transform.window.square().sum()
+        periodic = harmonicity.sigmoid() @ self.to_bins
+        expected = (periodic * pulses + 1 - periodic + 1e-3).sqrt()
+        gains = (self.log_levels(magnitudes) - self.log_levels(expected)) @ self.to_bins
+        log_ratio = (magnitudes + 1e-7).log() - expected.log() - gains
+        return (log_ratio.exp() - log_ratio - 1).mean()
+
     def forward(self, log_levels: Tensor, harmonicity: Tensor, hertz: Tensor) -> Tensor:
         """Waves `[batch, frames * hop_length]`. Only the levels get a gradient, through their last adjustment."""
         levels = log_levels.clamp(max=10).exp()
         with torch.no_grad():
             spectra = self._filter(self._mix_sources(harmonicity, hertz), log_levels.clamp(max=10))
-            spectra = spectra * self._gains(_magnitudes(spectra), levels, 0)
+            spectra = self._adjust_levels(spectra, levels, 0)
             if self.low_projections and self.low_transform.bins > _GUARD_BINS:
                 bins, kept = self.low_transform.bins, self.low_transform.bins - _GUARD_BINS
                 others = _magnitudes(spectra[:, :, bins:]) @ self.to_bands[bins:]
                 low = self._project(self.low_transform, spectra[:, :, :bins], levels, others, self.low_projections)
                 spectra = torch.cat([low[:, :, :kept], spectra[:, :, kept:]], 2)
             spectra = self._project(self.transform, spectra, levels, 0, self.projections)
-        return self.transform.inverse(spectra * self._gains(_magnitudes(spectra), levels, 0))
+        return self.transform.inverse(self._adjust_levels(spectra, levels, 0))
 
     def _mix_sources(self, harmonicity: Tensor, hertz: Tensor) -> Tensor:
         periodic = (harmonicity.sigmoid() @ self.to_bins).clamp(0, 1)[..., None]
@@ -144,19 +157,19 @@ class SourceFilter(nn.Module):
         for _ in range(rounds):
             projected = transform(transform.inverse(spectra))
             ahead = projected if previous is None else previous.lerp(projected, 1 + _MOMENTUM)
-            spectra, previous = ahead * self._gains(_magnitudes(ahead), levels, others), projected
+            spectra, previous = self._adjust_levels(ahead, levels, others), projected
         return spectra
 
-    def _gains(self, magnitudes: Tensor, levels: Tensor, others: Tensor | float) -> Tensor:
-        """The smooth gains that bring the lowest bins to `levels`, to which the bins above them add `others`."""
-        bins = magnitudes.shape[-1]
-        ratios = levels / (magnitudes @ self.to_bands[:bins] + others + FLOOR / 100)
-        return (ratios @ self.to_bins[:, :bins])[..., None]
+    def _adjust_levels(self, spectra: Tensor, levels: Tensor, others: Tensor | float) -> Tensor:
+        """Bring the lowest bins to `levels` by smooth gains. The bins above them add `others` to those levels."""
+        bins = spectra.shape[2]
+        ratios = levels / (_magnitudes(spectra) @ self.to_bands[:bins] + (others + FLOOR / 100))
+        return self.transform.scale(spectra, ratios @ self.to_bins[:, :bins])
 
 
 def _magnitudes(spectra: Tensor) -> Tensor:
-    real, imaginary = spectra.unbind(-1)
-    return (real * real).addcmul(imaginary, imaginary).sqrt()
+    real, imaginary = spectra.square().unbind(-1)
+    return (real + imaginary).sqrt()
 
 
 def _covering_filters(mel: Mel) -> NDArray[np.float64]:

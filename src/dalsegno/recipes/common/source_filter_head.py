@@ -1,7 +1,5 @@
 """The layer that predicts a source-filter model's controls, and the losses that train it."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,7 +8,8 @@ from torch.nn import functional
 from dalsegno import audio
 from dalsegno.recipes.common.source_filter import Controls, SourceFilter
 
-_LOWEST_HERTZ, _CLASSES_PER_OCTAVE, CLASSES = 55.0, 96, 432  # Up to 1,236 Hz.
+LOWEST_HERTZ, _CLASSES_PER_OCTAVE, CLASSES = 55.0, 96, 432
+HIGHEST_HERTZ = LOWEST_HERTZ * 2 ** (CLASSES / _CLASSES_PER_OCTAVE)
 _TARGET_WIDTH = 1.5  # Classes.
 _COMB_TOP_HERTZ = 2500
 
@@ -26,7 +25,7 @@ class PitchComb(nn.Module):
 
     def __init__(self, mel: audio.Mel) -> None:
         super().__init__()
-        hertz = _LOWEST_HERTZ * 2 ** (np.arange(CLASSES) / _CLASSES_PER_OCTAVE)
+        hertz = LOWEST_HERTZ * 2 ** (np.arange(CLASSES) / _CLASSES_PER_OCTAVE)
         bins = np.fft.rfftfreq(mel.n_fft, 1 / mel.sample_rate)
         harmonics = bins[bins < _COMB_TOP_HERTZ, None] / hertz
         combs = np.cos(2 * np.pi * harmonics) * (harmonics > 0.25) / np.sqrt(np.maximum(harmonics, 1))
@@ -71,22 +70,14 @@ class SourceFilterHead(nn.Module):
         """`mel` for the levels, `pitch` for the pitch classes, and `spectral` for the harmonicity."""
         synthesizer = self.synthesizer
         magnitudes = synthesizer.magnitudes(real)
-        log_levels = synthesizer.log_levels(magnitudes)
-
-        position = _CLASSES_PER_OCTAVE * (track.hertz / _LOWEST_HERTZ).log2()
+        position = _CLASSES_PER_OCTAVE * (track.hertz / LOWEST_HERTZ).log2()
         distance = (torch.arange(CLASSES, device=real.device) - position[..., None]) / _TARGET_WIDTH
         cross_entropy = -((-distance.square() / 2).softmax(-1) * controls.pitch.log_softmax(-1)).sum(-1)
 
-        # The Itakura-Saito divergence of the real power from that of the mixed sources, at the real pitch and levels.
-        pulses = synthesizer.pulse_spectra(track.hertz).square().sum(-1) / synthesizer.transform.window.square().sum()
-        periodic = controls.harmonicity.sigmoid() @ synthesizer.to_bins
-        expected = (periodic * pulses + 1 - periodic + 1e-3).sqrt()
-        gains = (log_levels - synthesizer.log_levels(expected)) @ synthesizer.to_bins
-        log_ratio = (magnitudes + 1e-7).log() - expected.log() - gains
         return {
-            "mel": functional.l1_loss(controls.log_levels, log_levels),
+            "mel": functional.l1_loss(controls.log_levels, synthesizer.log_levels(magnitudes)),
             "pitch": (cross_entropy * track.voiced).mean(),
-            "spectral": (log_ratio.exp() - log_ratio - 1).mean(),
+            "spectral": synthesizer.harmonicity_loss(controls.harmonicity, track.hertz, magnitudes),
         }
 
 
@@ -95,4 +86,4 @@ def track_pitch(batch: Tensor, mel: audio.Mel, device: torch.device) -> audio.Pi
     joined = batch.float().nan_to_num(0, 0, 0).flatten().roll(-(mel.hop_length // 2))
     track = audio.pitch(joined, mel.sample_rate, mel.hop_length)
     hertz, voiced = (each[:-1].view(len(batch), -1).to(device) for each in track)
-    return audio.PitchTrack(hertz.clamp_min(_LOWEST_HERTZ), voiced)
+    return audio.PitchTrack(hertz.clamp_min(LOWEST_HERTZ), voiced)

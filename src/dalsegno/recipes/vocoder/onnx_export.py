@@ -1,5 +1,6 @@
 """The generator as an ONNX graph, for any batch size and length."""
 
+import copy
 import dataclasses
 import json
 import logging
@@ -18,54 +19,76 @@ from dalsegno import audio, warm_start
 from dalsegno.audio.mel import left_padding
 from dalsegno.audio.mel_inverse import MOMENTUM
 from dalsegno.errors import Error, missing_extra_message
+from dalsegno.recipes.common.source_filter import FrameTransform
 from dalsegno.recipes.vocoder import model
 from dalsegno.recipes.vocoder.config import VocoderConfig
 from dalsegno.recipes.vocoder.fourier import SOFTNESS, FourierGenerator
-from dalsegno.recipes.vocoder.hifigan import HiFiGANGenerator
 from dalsegno.recipes.vocoder.vocos import VocosGenerator
 
 
-class _RealValuedFourierGenerator(nn.Module):
-    """A Fourier or Vocos generator with its transforms as convolutions, since ONNX has no complex numbers.
-
-    Spectra are `[batch, 2, bins, frames]`, the real part first.
-    """
+class _ConvolutionalTransform(FrameTransform):
+    """The same transform as convolutions, since ONNX has no complex numbers."""
 
     analysis: Tensor
     synthesis: Tensor
     overlap: Tensor
 
-    def __init__(self, generator: FourierGenerator | VocosGenerator) -> None:
-        super().__init__()
-        self.generator, self.mel = generator, generator.mel
-        self.projections = generator.projections if isinstance(generator, FourierGenerator) else 0
-        size, window = self.mel.n_fft, generator.window.double()
-        forward = torch.view_as_real(torch.fft.rfft(torch.diag(window))).permute(2, 1, 0)
+    def __init__(self, window: Tensor, hop_length: int, left: int) -> None:
+        super().__init__(window, hop_length, left)
+        size, window = len(window), window.double()
+        forward = torch.view_as_real(torch.fft.rfft(torch.diag(window))).permute(1, 2, 0)
         bins = torch.eye(size // 2 + 1, dtype=torch.complex128)
-        inverse = torch.fft.irfft(torch.stack([bins, 1j * bins]), size) * window
+        inverse = torch.fft.irfft(torch.stack([bins, 1j * bins], 1), size) * window
         for name, kernel in {"analysis": forward, "synthesis": inverse, "overlap": window.square()}.items():
             self.register_buffer(name, kernel.reshape(-1, 1, size).float())
 
-    def forward(self, log_mel: Tensor) -> Tensor:
-        hop, left = self.mel.hop_length, left_padding(self.mel)
-        magnitude, phase = (part.transpose(1, 2)[:, None] for part in self.generator.predict_polar(log_mel))
-        phasors, length = torch.cat([phase.cos(), phase.sin()], 1), log_mel.shape[-1] * hop
-
-        def overlap_add(frames: Tensor, kernel: Tensor) -> Tensor:
-            return functional.conv_transpose1d(frames, kernel, stride=hop)[..., left : left + length]
-
-        weight = overlap_add(torch.ones_like(log_mel[:1, :1]), self.overlap).clamp_min(1e-3)
-        positions = torch.arange(-left, length + self.mel.n_fft - hop - left).abs()
+    def forward(self, wave: Tensor) -> Tensor:
+        length = wave.shape[-1]
+        positions = torch.arange(-self.left, length + len(self.window) - self.hop_length - self.left).abs()
         period = torch.full_like(positions, 2 * length - 2)  # The exporter has no remainder by a symbolic number.
-        reflected = torch.minimum(positions % period, period - positions % period)
+        padded = wave.index_select(-1, torch.minimum(positions % period, period - positions % period))
+        spectra = functional.conv1d(padded[:, None], self.analysis, stride=self.hop_length)
+        return spectra.transpose(1, 2).unflatten(2, (self.bins, 2))
+
+    def inverse(self, spectra: Tensor) -> Tensor:
+        frames = spectra.flatten(2).transpose(1, 2)
+        kept = slice(self.left, self.left + frames.shape[-1] * self.hop_length)
+        wave = functional.conv_transpose1d(frames, self.synthesis, stride=self.hop_length)
+        weight = functional.conv_transpose1d(torch.ones_like(frames[:1, :1]), self.overlap, stride=self.hop_length)
+        return (wave / weight.clamp_min(1e-3))[:, 0, kept]
+
+    def scale(self, spectra: Tensor, gains: Tensor) -> Tensor:
+        return spectra * gains[..., None]
+
+
+class _RealValuedFourierGenerator(nn.Module):
+    """A Fourier or Vocos generator without complex numbers."""
+
+    def __init__(self, generator: FourierGenerator | VocosGenerator) -> None:
+        super().__init__()
+        self.generator, mel = generator, generator.mel
+        self.projections = generator.projections if isinstance(generator, FourierGenerator) else 0
+        self.transform = _ConvolutionalTransform(generator.window, mel.hop_length, left_padding(mel))
+
+    def forward(self, log_mel: Tensor) -> Tensor:
+        magnitude, phase = (part[..., None] for part in self.generator.predict_polar(log_mel))
+        phasors = torch.cat([phase.cos(), phase.sin()], -1)
         floor, previous = (SOFTNESS * magnitude).square() + 1e-20, None
         for _ in range(self.projections):
-            wave = overlap_add((magnitude * phasors).flatten(1, 2), self.synthesis) / weight
-            projected = functional.conv1d(wave.index_select(-1, reflected), self.analysis, stride=hop)
-            projected = projected.view_as(phasors)
+            projected = self.transform(self.transform.inverse(magnitude * phasors))
             ahead = projected if previous is None else projected + MOMENTUM * (projected - previous)
-            phasors, previous = ahead * (ahead.square().sum(1, keepdim=True) + floor).rsqrt(), projected
-        return (overlap_add((magnitude * phasors).flatten(1, 2), self.synthesis) / weight)[:, 0]
+            phasors, previous = ahead * (ahead.square().sum(-1, keepdim=True) + floor).rsqrt(), projected
+        return self.transform.inverse(magnitude * phasors)
+
+
+def _without_complex_numbers(generator: model.Generator) -> nn.Module:
+    if isinstance(generator, FourierGenerator | VocosGenerator):
+        return _RealValuedFourierGenerator(generator)
+    generator = copy.deepcopy(generator)
+    for name, part in list(generator.named_modules()):
+        if isinstance(part, FrameTransform):
+            generator.set_submodule(name, _ConvolutionalTransform(part.window, part.hop_length, part.left))
+    return generator
 
 
 @torch.no_grad()
@@ -93,7 +116,7 @@ def export_onnx(config: VocoderConfig, weights: Mapping[str, Any], metadata: Map
         logger.setLevel(logging.ERROR)  # It lists the operators of packages that are not installed.
         with warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
-                generator if isinstance(generator, HiFiGANGenerator) else _RealValuedFourierGenerator(generator).eval(),
+                _without_complex_numbers(generator).eval(),
                 (trial[..., :40].repeat(2, 1, 1),),
                 input_names=["mel"],
                 output_names=["wave"],

@@ -45,7 +45,7 @@ _BASE = {
 }
 PRESETS = build_presets(_SMALL, tiny=_TINY, base=_BASE)
 
-_SOURCE_FILTER = {"name": "source-filter", "projections": 8, "low_projections": 48}
+_SOURCE_FILTER = {"name": "source-filter", "projections": 16, "low_projections": 32}
 SOURCE_FILTERS: dict[str, dict[str, Any]] = {
     "tiny": _SOURCE_FILTER | {"channels": 32, "hidden": 64, "layers": 2, "projections": 1, "low_projections": 2},
     "small": _SOURCE_FILTER | {"channels": 128, "hidden": 384, "layers": 3},
@@ -54,7 +54,8 @@ SOURCE_FILTERS: dict[str, dict[str, Any]] = {
 _SOURCE_FILTER_TRAINING = {"adversarial_after": None, "loss": {"mel": 10, "spectral": 30}}
 SOURCE_FILTER_TRAINING: dict[str, dict[str, Any]] = {
     "tiny": _SOURCE_FILTER_TRAINING,
-    "small": _SOURCE_FILTER_TRAINING | {"steps": 2000, "batch_size": 4, "segment": 16384, "optim": {"lr": 3e-3, "half_life": 600}},
+    "small": _SOURCE_FILTER_TRAINING
+    | {"steps": 2000, "batch_size": 4, "segment": 16384, "optim": {"lr": 3e-3, "half_life": 600}},
     "base": _SOURCE_FILTER_TRAINING | {"steps": 100_000, "optim": {"half_life": 25_000}},
 }
 
