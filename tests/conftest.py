@@ -66,6 +66,18 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module")
+def judge_hidden(tmp_path_factory):
+    """Spares a module's runs the quality judge, in other processes too: a package without weights is found first."""
+    packages = tmp_path_factory.mktemp("packages")
+    (packages / "distillmos-0.dist-info").mkdir()
+    (packages / "distillmos-0.dist-info/METADATA").write_text("Name: distillmos\nVersion: 0\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(packages)
+        patch.setenv("PYTHONPATH", str(packages), prepend=os.pathsep)
+        yield
+
+
 @pytest.fixture
 def folder(tmp_path):
     """A place for a run, with a name that shells, globs and ASCII all trip over."""

@@ -84,7 +84,7 @@ class TTSOptimConfig(ConfigSection):
     """The settings of Adam and of its learning rate.
 
     After `decay_after` steps the rate falls by the factor e in `1 / decay` steps, down to `min_lr`.
-    It is also multiplied by `plateau_factor` whenever `plateau_patience` validations bring no new best.
+    It is also multiplied by `plateau_factor` whenever `plateau_patience` validations bring no new lowest `val/loss`.
     """
 
     lr: Positive
@@ -109,7 +109,8 @@ class TTSLossConfig(ConfigSection):
 class TTSConfig(RecipeConfig):
     """The tts recipe's config.
 
-    `sentences` are spoken at each validation. Training ends after `stop_patience` validations with no new best.
+    `sentences` are spoken at each validation. `best_metric` chooses the best checkpoint: by `val/loss` or by
+    `val/quality`. With either, training ends after `stop_patience` validations with no new lowest `val/loss`.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
@@ -120,6 +121,7 @@ class TTSConfig(RecipeConfig):
     sentences: list[str] = Field(default=[], max_length=20)
     trim_db: Positive | None = 60
     gate_threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    best_metric: Literal["loss", "quality"] = "loss"
     stop_patience: Count | None
     ema_decay: Fraction
     model: TacotronConfig

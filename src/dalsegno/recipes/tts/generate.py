@@ -15,7 +15,7 @@ import dalsegno as ds
 from dalsegno import audio, progress, seeding
 from dalsegno.data.clips import Clip
 from dalsegno.errors import ConfigError, DataError, format_list, suggest
-from dalsegno.recipes.common import asr, speech_output
+from dalsegno.recipes.common import asr, quality, speech_output
 from dalsegno.recipes.common.vocoding import MelVocoder, load_vocoder, mel_to_wave
 from dalsegno.recipes.tts import model
 from dalsegno.recipes.tts.alignment_errors import count_alignment_errors
@@ -103,6 +103,8 @@ class TextToSpeech:
     ) -> dict[str, Any]:
         """Speak each clip's text. Under `real` is the recognizer's error on the clips' own mels, vocoded alike.
 
+        Beside the predicted `quality` stand that of the `recordings`, and that of `griffin_lim` on their own mels.
+
         Args:
             vocoder: The model that turns mels into sound. Without one, Griffin-Lim does.
             whisper: The speech recognizer, by its Hugging Face name or folder, or none.
@@ -111,13 +113,20 @@ class TextToSpeech:
         to_mel, rate, metadata = audio.MelTransform(self.mel), self.mel.sample_rate, self._metadata
         texts = self._split_transcripts(clips)
         recognizer, counts = self._load_recognizer(whisper), Counter[str]()
+        judge = quality.evaluation_judge()
+        meters = {name: quality.QualityMeter(judge, rate) for name in ("model", "griffin_lim", "recordings")}
         total_edits, total_real_edits, ranked = asr.EditCounts(), asr.EditCounts(), []
         for clip, phrases in progress.track_progress(zip(clips, texts, strict=True), len(clips), "Evaluating"):
             syntheses = [self._synthesize(phrase, metadata.speaker_id(clip.speaker), 0) for phrase in phrases]
             errors, edits, heard = self._count_errors(phrases, syntheses), asr.EditCounts(), None
+            if judge or recognizer:
+                wave, real = torch.cat(list(self._vocode(phrases, syntheses, to_wave, 1, _PAUSE))), clip.load(rate)
+            if judge:
+                meters["model"].add(wave)
+                meters["griffin_lim"].add(audio.griffin_lim(to_mel(real), self.mel))
+                meters["recordings"].add(real)
             if recognizer:
-                wave = torch.cat(list(self._vocode(phrases, syntheses, to_wave, 1, _PAUSE)))
-                heard, heard_real = recognizer.transcribe([wave, to_wave(to_mel(clip.load(rate)))], rate)
+                heard, heard_real = recognizer.transcribe([wave, to_wave(to_mel(real))], rate)
                 edits = asr.count_word_edits(clip.text or "", heard, metadata.language)
                 real_edits = asr.count_word_edits(clip.text or "", heard_real, metadata.language)
                 total_edits += edits
@@ -134,6 +143,8 @@ class TextToSpeech:
             metrics["misheard_clips"] = counts["misheard"]
             metrics["edits"] = {name: getattr(total_edits, name) for name in ("substituted", "deleted", "inserted")}
             metrics["real"] = {"word_error": round(total_real_edits.rate, 4), "misheard_clips": counts["real_misheard"]}
+        metrics["quality"] = meters.pop("model").finish()
+        metrics |= {name: {"quality": meter.finish()} for name, meter in meters.items()}
         ranked.sort(key=lambda each: each[0], reverse=True)
         return metrics | {"worst": [row for _, row in ranked[:_WORST_COUNT]]}
 

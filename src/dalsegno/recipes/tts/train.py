@@ -1,18 +1,20 @@
 """One step of Tacotron's training, and its validation."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import dalsegno as ds
+from dalsegno import seeding
 from dalsegno.audio.mel import log_factor
 from dalsegno.data import BucketSampler, Clip, PadCollate
 from dalsegno.errors import ConfigError, DataError, format_list
 from dalsegno.recipes import InitWeights, TrainContext, Trainer
 from dalsegno.recipes.common import validation
+from dalsegno.recipes.common.quality import QualityValidator
 from dalsegno.recipes.common.vocoding import mel_to_wave
 from dalsegno.recipes.tts import losses, model
 from dalsegno.recipes.tts.config import TTSConfig
@@ -24,6 +26,7 @@ from dalsegno.recipes.tts.schedule import PlateauSchedule
 _VALIDATION_CLIPS = 100
 _NORMALIZATION_CLIPS = 32
 _SAMPLES = 2
+_JUDGED_PHRASES = 8
 
 
 class TTSTrainer(Trainer):
@@ -54,6 +57,7 @@ class TTSTrainer(Trainer):
         self.batch_sampler = BucketSampler(seconds, max(config.batch_size * sum(seconds) / len(seconds), *seconds))
         self.collate_fn = self._pad = PadCollate()
         self.samples = self._sample_phrases(context)
+        self.quality = QualityValidator(config.best_metric, config.mel.sample_rate)
 
         self.model = model.build_tacotron(config, metadata)
         indices = validation.evenly_spaced(range(len(self.dataset)), _NORMALIZATION_CLIPS)
@@ -112,6 +116,7 @@ class TTSTrainer(Trainer):
                 model.synthesize_mel(self.model, phrase.ids, speaker, config, self.metadata)
                 for phrase, speaker in self.samples
             ]
+            values |= self.quality.measure(self._speak_held_out())
         for number, ((phrase, _), speech) in enumerate(zip(self.samples, spoken, strict=True), 1):
             values |= {
                 f"text_{number}": phrase.pronunciation,
@@ -139,14 +144,23 @@ class TTSTrainer(Trainer):
         terms |= {name: terms[name] / log_factor(self.config.mel) for name in ("mel", "draft")}
         return terms, losses.masked_mean(output.attention.detach().amax(2), losses.decoder_steps(frames, per_step))
 
+    def _speak_held_out(self) -> Iterator[Tensor]:
+        """The waves to judge. They are never of `sentences`, which may change while scores must stay comparable."""
+        to_wave = mel_to_wave(self.config.mel, None)
+        for phrase, speaker in self._first_phrases(validation.evenly_spaced(self.context.held_out, _JUDGED_PHRASES)):
+            with seeding.fork_rng("tts", 0):  # So that having a judge changes no other random number.
+                speech = model.synthesize_mel(self.model, phrase.ids, speaker, self.config, self.metadata)
+            yield to_wave(speech.mel)
+
+    def _first_phrases(self, clips: Sequence[Clip]) -> list[tuple[Phrase, int]]:
+        phraser = Phraser(self.config, self.metadata)
+        return [(phraser.split(clip.text or "").phrases[0], self.metadata.speaker_id(clip.speaker)) for clip in clips]
+
     def _sample_phrases(self, context: TrainContext) -> list[tuple[Phrase, int]]:
         """What validation says, and in whose voice: all of the user's sentences, or the start of some held-out ones."""
-        phraser, speakers = Phraser(self.config, self.metadata), self.metadata.speakers
         if not self.config.sentences:
-            clips = validation.evenly_spaced(context.held_out, _SAMPLES)
-            return [
-                (phraser.split(clip.text or "").phrases[0], self.metadata.speaker_id(clip.speaker)) for clip in clips
-            ]
+            return self._first_phrases(validation.evenly_spaced(context.held_out, _SAMPLES))
+        phraser, speakers = Phraser(self.config, self.metadata), self.metadata.speakers
         samples = []
         for number, text in enumerate(self.config.sentences):
             try:
