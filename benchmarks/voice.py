@@ -2,9 +2,9 @@
 
 python benchmarks/voice.py OUT [pitch] [song] [digits] [encoders] [default] [band] [memory] [joins]
 
-Runs stay in OUT, and one that is finished there is not trained again. `memory` needs `default`, and `joins` needs
-`memory`. The judges are other projects': librosa's pYIN and MFCCs, scikit-learn's logistic regression, Distill-MOS,
-Resemblyzer and Whisper. The sounds that `default` scores stay in OUT/judged.
+Runs stay in OUT, and one that is finished there is not trained again. `joins` needs `memory`. The judges are other
+projects': librosa's pYIN and MFCCs, scikit-learn's logistic regression, Distill-MOS, Resemblyzer and Whisper.
+The sounds that `default` scores stay in OUT/judged.
 """
 
 import os
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import librosa
 import numpy as np
@@ -28,9 +29,11 @@ from sklearn.preprocessing import StandardScaler
 from dalsegno import audio, data, recipes
 from dalsegno.recipes.common import judges
 from dalsegno.recipes.common.asr import SpeechRecognizer, count_word_edits
+from dalsegno.recipes.voice import inference
 from dalsegno.recipes.voice.mels import stream_mel
 
 LAYER_7_AND_REFINER = "content.layer=7", "refiner=true"
+MINUTES = {"cepstra": (6, 60), "default": (2, 12), "vocoded": (6, 60)}
 
 
 def dalsegno(*words):
@@ -263,18 +266,21 @@ def band(test_data, out):
 
 
 def memory(test_data, out):
-    """The peak memory of `generate` on six minutes and on an hour: of the default, and of `tiny` with a vocoder."""
+    """The peak memory of `generate` with briefly trained models, on LJ Speech repeated to each length."""
     lists, _ = lj_speech(test_data, out)
-    for recipe in ("voice", "vocoder"):
-        dalsegno("train", recipe, "--preset", "tiny", *lists, "--out", out / f"tiny-{recipe}")
+    dalsegno("train", "voice", *lists, "--out", out / "brief-cepstra", "steps=200", "content.encoder=cepstra")
+    dalsegno("train", "voice", *lists, "--out", out / "brief-default", "steps=200")
+    dalsegno("train", "voice", *lists, "--out", out / "brief-vocoded", "--preset", "tiny")
+    dalsegno("train", "vocoder", *lists, "--out", out / "brief-vocoder", "--preset", "tiny")
     speech = np.concatenate([clip.load(44100).numpy() for clip in data.read(test_data / "ljspeech")])
     relay = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     relay += "u = r.getrusage(r.RUSAGE_CHILDREN); print(u.ru_maxrss, u.ru_utime + u.ru_stime)"
-    models = {"default": [out / "default"], "tiny": [out / "tiny-voice", "--vocoder", out / "tiny-vocoder"]}
-    for minutes in (6, 60):
-        soundfile.write(out / "long.wav", np.resize(speech, minutes * 60 * 44100), 44100)
-        for name, (model, *options) in models.items():
-            words = "-m", "dalsegno", "generate", model, out / "long.wav", "--out", out / f"long-{name}.wav", *options
+    for name, lengths in MINUTES.items():
+        options = ["--vocoder", out / "brief-vocoder"] if name == "vocoded" else []
+        for minutes in lengths:
+            source, target = out / f"{minutes}min.wav", out / f"{minutes}min-{name}.wav"
+            soundfile.write(source, np.resize(speech, minutes * 60 * 44100), 44100)
+            words = "-m", "dalsegno", "generate", out / f"brief-{name}", source, "--out", target, *options
             printed = subprocess.check_output(
                 [sys.executable, "-c", relay, sys.executable, *map(str, words)], text=True
             )
@@ -284,23 +290,32 @@ def memory(test_data, out):
 
 
 def joins(test_data, out):
-    """The hour's mel error where the chunks of each stage meet, beside that of all frames."""
+    """The longer outputs' mel error where chunks meet, beside that of as many frames at every other offset."""
 
     def log_mel(name):
         wave = audio.load(out / name, 22050)[0]
         return torch.cat(list(stream_mel(audio.MelTransform(audio.Mel()), wave.split(2**20), len(wave) // 256)), 1)
 
-    real = log_mel("long.wav")
-    frames = np.arange(real.shape[1])
+    # The model, and in frames the joins' period, how far before it they begin, and their width.
     places = {
-        "all frames": frames >= 0,
-        "the encoder's fades": frames * 256 / 22050 % 8 < 2,
-        "the synthesiser's joins": (frames + 2) % 2048 < 4,
-        "the vocoder's joins": (frames + 2) % 1536 < 12,
+        "the synthesiser's joins": ("cepstra", 2048, 2, 4),
+        "the encoder's fades": ("default", 8 * 22050 / 256, 0, 2 * 22050 / 256),
+        "the refiner's joins": ("vocoded", 2048, 2, 4),
+        "the vocoder's joins": ("vocoded", 1536, 2, 12),
     }
-    for name in ("default", "tiny"):
-        errors = (log_mel(f"long-{name}.wav") - real).abs().mean(0).numpy()
-        print(f"joins, {name}:", ", ".join(f"{errors[at].mean():.3f} in {place}" for place, at in places.items()))
+    for place, (name, period, lead, width) in places.items():
+        length = f"{MINUTES[name][-1]}min"
+        errors = (log_mel(f"{length}-{name}.wav") - log_mel(f"{length}.wav")).abs().mean(0).numpy()
+        starts = (np.arange(1, len(errors) // period - 1) * period).round().astype(int) - lead
+        frames = starts[:, None] + np.arange(round(width))
+        others = [errors[frames + shift].mean() for shift in range(round(width), round(period - width))]
+        low, high = np.percentile(others, [2.5, 97.5])
+        print(f"joins, {len(starts)} of {place}: {errors[frames].mean():.3f}; elsewhere {low:.3f} to {high:.3f}")
+
+    voice, wave = recipes.load(out / "brief-cepstra"), audio.load(out / "2min.wav", 22050)[0]
+    chunked = voice.convert(wave)
+    with mock.patch.object(inference, "CHUNK", len(wave) // 256 + 1):
+        print(f"joins, two minutes in chunks and in one pass: {(voice.convert(wave) - chunked).abs().max():.1e} apart")
 
 
 if __name__ == "__main__":
