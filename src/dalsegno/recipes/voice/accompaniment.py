@@ -37,7 +37,11 @@ def find_accompaniment(blocks: Iterable[Samples], features: FrameFeatures, frame
     stretch = min(_STRETCH_SECONDS * RATE // _HOP, len(stray))
     counts = np.convolve(stray, np.ones(stretch), "valid")
     found = np.flatnonzero(counts >= max(_MIN_SHARE * stretch, _MIN_SECONDS * RATE / _HOP))
-    return float(found[0] + stray[found[0] :].argmax()) * _HOP / RATE if len(found) else None
+    if not len(found):
+        return None
+    # A voice alone has a stray frame now and then. The start is where they become more frequent than the threshold.
+    excess_from = np.cumsum(stray[found[0] : found[0] + stretch][::-1] - _MIN_SHARE)[::-1]
+    return float(found[0] + excess_from.argmax()) * _HOP / RATE
 
 
 def _stray_frames(blocks: Iterable[Samples], features: FrameFeatures, frame_rate: float) -> NDArray[np.bool_]:
