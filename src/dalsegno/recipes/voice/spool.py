@@ -28,7 +28,7 @@ class SpooledWave:
         self.sample_rate, self.length, self.peak, self._folder = sample_rate, 0, 0.0, folder
         self._file: IO[bytes] = io.BytesIO()
         if folder is not None:
-            self._file = tempfile.SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
+            self._file = tempfile.SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY, dir=str(folder))  # noqa: SIM115
         total = squares = 0.0
         try:
             for block in blocks:

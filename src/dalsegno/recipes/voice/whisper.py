@@ -46,7 +46,8 @@ class WhisperLayers(nn.Module):
         for layer in self.encoder.layers:
             states = states + _attend(layer.self_attn, layer.self_attn_layer_norm(states))
             states = states + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(states))))
-        return states[0, 1:]
+        frames: Tensor = states[0, 1:]
+        return frames
 
 
 def _attend(attention: Any, states: Tensor) -> Tensor:
