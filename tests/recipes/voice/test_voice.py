@@ -244,7 +244,7 @@ def test_a_longer_recording_takes_no_more_memory(trained, vocoder, data, tmp_pat
     use_short_chunks(monkeypatch, 200)
     monkeypatch.setattr(audio.framing, "_BLOCK_SAMPLES", 2**16)
     monkeypatch.setattr(spool, "_MAX_BYTES_IN_MEMORY", 1)
-    for seconds in (10, 30):
+    for seconds in (15, 35):  # The peak rises until every stage has had whole chunks, and 10 s are too few.
         audio.save(tmp_path / "in.wav", np.resize(audio.load(data / "one-low.wav")[0], seconds * RATE), RATE)
         tracemalloc.start()
         try:
@@ -254,7 +254,7 @@ def test_a_longer_recording_takes_no_more_memory(trained, vocoder, data, tmp_pat
             tracemalloc.stop()
         peaks.append(memory.peak)
     assert peaks[1] - peaks[0] < 2 * 20 * RATE  # Half of what one copy of the added samples would take.
-    assert len(audio.load(tmp_path / "out.wav")[0]) == 30 * RATE
+    assert len(audio.load(tmp_path / "out.wav")[0]) == 35 * RATE
     assert {path.name for path in tmp_path.glob("[!.]*")} == {"in.wav", "out.wav"}
 
 
