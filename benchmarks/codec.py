@@ -1,13 +1,12 @@
 """The small codec at each of its rates, beside Opus, on an unheard voice, and on long recordings. POSIX only.
 
-python benchmarks/codec.py runs/codec
+python benchmarks/codec.py OUT
 
-It trains into that folder, unless that holds the finished run. Opus comes from PyAV, in the m4a extra.
+It trains into OUT, unless that holds the finished run. Opus comes from PyAV, in the m4a extra.
 """
 
 import io
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -19,9 +18,10 @@ import soxr
 import torch
 from corpora import require_test_data
 from data import measured
+from scores import Scorer, train
 
 from dalsegno import data
-from dalsegno.recipes.common.metrics import stoi
+from dalsegno.recipes.codec.baseline import GriffinLimCodec
 from dalsegno.recipes.engine.loaded_model import LoadedModel
 
 RATE = 16000
@@ -42,18 +42,22 @@ def through_opus(wave, bit_rate, milliseconds):
     return size, torch.from_numpy(samples)
 
 
-def opus(clips):
-    waves = [clip.load(RATE) for clip in clips]
-    for bit_rate, milliseconds in [(6000, 20), (6000, 60), (8000, 60), (12000, 60)]:
-        sizes, made = zip(*(through_opus(wave, bit_rate, milliseconds) for wave in waves), strict=True)
-        kbps = 8 * sum(sizes) * RATE / sum(map(len, waves)) / 1000
-        scores = [score for pair in zip(waves, made, strict=True) if (score := stoi(*pair, RATE)) is not None]
-        print(f"Opus set to {bit_rate}, {milliseconds} ms frames: {kbps:.2f} kbit/s, STOI {np.mean(scores):.3f}")
+def compare(codec, name, clips, score):
+    reals = [clip.load(RATE) for clip in clips]
+    score(f"{name}, recordings", reals, reals, RATE)
+    for kbps in (3, 6):
+        made = [codec.decode(codec.encode(real, RATE, kbps=kbps), length=len(real)) for real in reals]
+        score(f"{name}, this codec up to {kbps} kbit/s", reals, made, RATE)
+    baseline = GriffinLimCodec(RATE, codec.rates[-1])
+    score(f"{name}, Griffin-Lim at {baseline.kbps} kbit/s", reals, list(map(baseline.round_trip, reals)), RATE)
+    for bit_rate in (6000, 8000, 12000):
+        sizes, made = zip(*(through_opus(real, bit_rate, 60) for real in reals), strict=True)
+        score(f"{name}, Opus at {8 * sum(sizes) * RATE / sum(map(len, reals)) / 1000:.2f} kbit/s", reals, made, RATE)
 
 
 def long_recordings(run, clips, scratch):
     joined = np.concatenate([soundfile.read(clip.path, dtype="int16")[0] for clip in clips])
-    for minutes in (3, 30):
+    for minutes in (6, 60):
         soundfile.write(scratch / "long.wav", np.resize(joined, minutes * 60 * RATE + 1), RATE)
         for source, out in [("long.wav", "long.dsc"), ("long.dsc", "back.wav")]:
             before = os.times()
@@ -67,19 +71,15 @@ def cpu_since(before):
     return now.children_user + now.children_system - before.children_user - before.children_system
 
 
-def main(test_data, run, scratch):
-    before = os.times()
-    words = ["train", "codec", "--data", test_data / "prompts", "--out", run]
-    subprocess.run([sys.executable, "-m", "dalsegno", *words], check=True)
-    print(f"training: {cpu_since(before) / 60:.1f} min of CPU time")
+def main(test_data, out, scratch):
+    run, score = out / "run", Scorer(out / "judged")
+    train("codec", "--data", test_data / "prompts", "--out", run)
     trained = LoadedModel(run, None, "cpu")
     print(trained.description)
     with trained.evaluation_clips(None, None, print) as clips:
         print("held-out prompts", *trained.model.evaluate(clips)["rates"], sep="\n")
-        opus(clips)
-    unheard = data.read(test_data / "ljspeech")[:8]
-    print("an unheard voice", trained.model.evaluate(unheard)["rates"][-1], sep="\n")
-    opus(unheard)
+        compare(trained.model, "prompts", clips, score)
+    compare(trained.model, "LJ Speech", data.read(test_data / "ljspeech")[:8], score)
     long_recordings(run, data.read(test_data / "prompts"), scratch)
 
 

@@ -21,7 +21,7 @@ import scipy.signal
 import soundfile
 import soxr
 import torch
-from corpora import require_test_data
+from corpora import require_test_data, split_lj_speech
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -140,14 +140,6 @@ def timbre(wave, rate):
     return np.column_stack([cepstra.mean(1), cepstra.std(1)]).flatten()
 
 
-def lj_speech(test_data, out):
-    """The options that train on 25 clips and validate on 2, and the last 5, which are for scoring."""
-    clips = sorted(data.read(test_data / "ljspeech"), key=lambda clip: clip.path)
-    for name, part in {"lj-train": clips[:25], "lj-val": clips[25:27], "lj-test": clips[27:]}.items():
-        (out / f"{name}.txt").write_text("".join(f"{c.path}|{c.text}\n" for c in part), encoding="utf-8")
-    return ("--data", out / "lj-train.txt", "--val-data", out / "lj-val.txt"), clips[27:]
-
-
 def other_speakers(test_data, *, scoring):
     """Sentences in English and in Mandarin by unheard speakers: some to choose on, some to score."""
     english = [clip for clip in data.read(test_data / "prompts/filelist.txt") if 4 < clip.seconds < 8]
@@ -186,7 +178,7 @@ def untrained(run):
 
 def encoders(test_data, out):
     """Short runs on LJ Speech with the layers that voice_encoders.py leaves in the running."""
-    lists, _ = lj_speech(test_data, out)
+    lists, _ = split_lj_speech(test_data, out)
     real = [clip.load(22050) for clip in data.read(out / "lj-val.txt")]
     listen, sources = Listener(real, 22050), other_speakers(test_data, scoring=False)
     candidates = {"facebook/wav2vec2-base-960h": (3, 7), "openai/whisper-base": (3, 5)}
@@ -203,7 +195,7 @@ def encoders(test_data, out):
 
 def default(test_data, out):
     """The default voice on LJ Speech: it rebuilds five unheard clips, and converts other speakers."""
-    lists, held_out = lj_speech(test_data, out)
+    lists, held_out = split_lj_speech(test_data, out)
     dalsegno("train", "voice", *lists, "--out", out / "default")
     voice, flat = recipes.load(out / "default"), untrained(out / "default")
     rate, to_mel = voice.sample_rate, audio.MelTransform(audio.Mel())
@@ -267,7 +259,7 @@ def band(test_data, out):
 
 def memory(test_data, out):
     """The peak memory of `generate` with briefly trained models, on LJ Speech repeated to each length."""
-    lists, _ = lj_speech(test_data, out)
+    lists, _ = split_lj_speech(test_data, out)
     dalsegno("train", "voice", *lists, "--out", out / "brief-cepstra", "steps=200", "content.encoder=cepstra")
     dalsegno("train", "voice", *lists, "--out", out / "brief-default", "steps=200")
     dalsegno("train", "voice", *lists, "--out", out / "brief-vocoded", "--preset", "tiny")

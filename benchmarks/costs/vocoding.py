@@ -30,7 +30,7 @@ def synthesis(test_data, scratch):
                 "Griffin-Lim": timed(lambda: audio.griffin_lim(mel, small.mel), 5),
             },
         )
-    yield Row("Vocoder `small`, synthesis of 10 s", results, 1 / 50)
+    yield Row("Vocoder `small`, synthesis of 10 s", results, 1 / 30)
 
 
 def step_rate(test_data, scratch, device="cuda", preset="base", steps=100):

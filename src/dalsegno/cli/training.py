@@ -12,7 +12,8 @@ from dalsegno.terminal import echo
 if TYPE_CHECKING:
     from dalsegno.recipes.api.config import RecipeConfig
 
-_DEMO = ("steps=500", "adversarial_after=400", "validate_every=100", "optim.half_life=200")
+# The Fourier generator starts out worse than the default one, so there is progress to hear.
+_DEMO = ("generator.name=fourier", "steps=500", "adversarial_after=400", "validate_every=100", "optim.half_life=200")
 
 
 def demo(*overrides: str, out: Path = Path("runs/demo"), restart: bool = False) -> None:

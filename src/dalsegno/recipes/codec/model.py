@@ -24,7 +24,7 @@ from dalsegno.recipes.common import streams
 from dalsegno.recipes.common.source_filter import SourceFilter
 
 _CHUNK = 1024  # Frames.
-_DAC_CHUNK = 256  # It has some hundred channels at the sample rate.
+_SHORT_CHUNK = 256  # DAC has some hundred channels at the sample rate, and the source-filter network long frames.
 
 
 class CodecAutoencoder(nn.Module):
@@ -42,7 +42,7 @@ class CodecAutoencoder(nn.Module):
         super().__init__()
         network, dim = config.network, config.quantizer.dim
         self.sample_rate, self.hop_length = config.sample_rate, config.samples_per_token
-        self._chunk = _DAC_CHUNK if isinstance(network, DACNetworkConfig) else _CHUNK
+        self._chunk = _SHORT_CHUNK if isinstance(network, DACNetworkConfig | SourceFilterNetworkConfig) else _CHUNK
         if isinstance(network, DACNetworkConfig):
             latent_dim, strides = network.latent_dim, network.strides
             self.encoder = DACEncoder(dim=latent_dim, channels=network.channels, strides=strides)

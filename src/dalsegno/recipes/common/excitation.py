@@ -14,7 +14,7 @@ _UNIT = 2**16  # Phases are whole numbers of this part of a cycle, so that every
 
 
 def pulse_train(cycles: Tensor, hop_length: int) -> Tensor:
-    """Band-limited pulses `[batch, frames * hop_length]` of unit power, for a pitch in cycles a frame `[batch, frames]`.
+    """Band-limited pulses `[batch, frames * hop_length]` of unit power, for `[batch, frames]` of cycles a frame.
 
     A phase is the sum of all the frequencies before it, so a chunk of a long input could not know its own. The pitch is
     therefore moved by up to half a cycle in each block of frames, about 1 Hz, so that every block starts at phase 0.

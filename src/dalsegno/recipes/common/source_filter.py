@@ -1,6 +1,7 @@
 """Waves from band levels and pitch: a source-filter model, followed by projections that make its spectra consistent."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,10 @@ class FrameTransform(nn.Module):
     def inverse(self, spectra: Tensor) -> Tensor:
         return stft.istft(torch.view_as_complex(spectra.contiguous()), self.window, self.hop_length, self.left)
 
+    def projection(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        """A function from spectra of this shape to the nearest ones that a wave can have."""
+        return lambda spectra: self(self.inverse(spectra))
+
     def scale(self, spectra: Tensor, gains: Tensor) -> Tensor:
         """`spectra * gains[..., None]`, which is several times faster on complex numbers."""
         return torch.view_as_real(torch.view_as_complex(spectra.contiguous()) * gains)
@@ -59,8 +64,8 @@ class SourceFilter(nn.Module):
     """A synthesiser without weights. Its bands are the filters of `mel`, followed by some for what those leave out.
 
     Pulses and noise are mixed and given the bands' levels, with minimum phase. Projections in the manner of fast
-    Griffin-Lim then bring the wave's own levels nearer to those. They hold only the bands, not each bin: magnitudes that
-    a network predicts bin by bin are too smooth for any real wave, and sound metallic. The lowest quarter of the
+    Griffin-Lim then bring the wave's own levels nearer to those. They hold only the bands, not each bin: magnitudes
+    that a network predicts bin by bin are too smooth for any real wave, and sound metallic. The lowest quarter of the
     spectrum needs the most rounds, so it gets `low_projections` of its own first, at a quarter of the cost each.
     """
 
@@ -153,9 +158,9 @@ class SourceFilter(nn.Module):
     def _project(
         self, transform: FrameTransform, spectra: Tensor, levels: Tensor, others: Tensor | float, rounds: int
     ) -> Tensor:
-        previous = None
+        project, previous = transform.projection(spectra), None
         for _ in range(rounds):
-            projected = transform(transform.inverse(spectra))
+            projected = project(spectra)
             ahead = projected if previous is None else previous.lerp(projected, 1 + _MOMENTUM)
             spectra, previous = self._adjust_levels(ahead, levels, others), projected
         return spectra

@@ -6,7 +6,7 @@ import json
 import logging
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,22 +43,40 @@ class _ConvolutionalTransform(FrameTransform):
             self.register_buffer(name, kernel.reshape(-1, 1, size).float())
 
     def forward(self, wave: Tensor) -> Tensor:
-        length = wave.shape[-1]
-        positions = torch.arange(-self.left, length + len(self.window) - self.hop_length - self.left).abs()
-        period = torch.full_like(positions, 2 * length - 2)  # The exporter has no remainder by a symbolic number.
-        padded = wave.index_select(-1, torch.minimum(positions % period, period - positions % period))
-        spectra = functional.conv1d(padded[:, None], self.analysis, stride=self.hop_length)
-        return spectra.transpose(1, 2).unflatten(2, (self.bins, 2))
+        spectra = self._analyze(wave[:, None].index_select(-1, self._padded_positions(wave.shape[-1])))
+        return spectra.unflatten(2, (self.bins, 2))
 
     def inverse(self, spectra: Tensor) -> Tensor:
-        frames = spectra.flatten(2).transpose(1, 2)
-        kept = slice(self.left, self.left + frames.shape[-1] * self.hop_length)
-        wave = functional.conv_transpose1d(frames, self.synthesis, stride=self.hop_length)
-        weight = functional.conv_transpose1d(torch.ones_like(frames[:1, :1]), self.overlap, stride=self.hop_length)
-        return (wave / weight.clamp_min(1e-3))[:, 0, kept]
+        wave = self._overlap_add(spectra) / self._overlap_weight(spectra)
+        return wave[:, 0, self.left : self.left + spectra.shape[1] * self.hop_length]
+
+    def projection(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        """All rounds share what depends only on the length, which keeps the graph small and its export quick."""
+        weight, positions = (
+            self._overlap_weight(like),
+            self.left + self._padded_positions(like.shape[1] * self.hop_length),
+        )
+        return lambda spectra: self._analyze((self._overlap_add(spectra) / weight).index_select(-1, positions)).view_as(
+            like
+        )
 
     def scale(self, spectra: Tensor, gains: Tensor) -> Tensor:
         return spectra * gains[..., None]
+
+    def _padded_positions(self, length: int) -> Tensor:
+        positions = torch.arange(-self.left, length + len(self.window) - self.hop_length - self.left).abs()
+        period = torch.full_like(positions, 2 * length - 2)  # The exporter has no remainder by a symbolic number.
+        return torch.minimum(positions % period, period - positions % period)
+
+    def _analyze(self, padded: Tensor) -> Tensor:
+        return functional.conv1d(padded, self.analysis, stride=self.hop_length).transpose(1, 2)
+
+    def _overlap_add(self, spectra: Tensor) -> Tensor:
+        return functional.conv_transpose1d(spectra.flatten(2).transpose(1, 2), self.synthesis, stride=self.hop_length)
+
+    def _overlap_weight(self, spectra: Tensor) -> Tensor:
+        frames = torch.ones_like(spectra[:1, None, :, 0, 0])
+        return functional.conv_transpose1d(frames, self.overlap, stride=self.hop_length).clamp_min(1e-3)
 
 
 class _RealValuedFourierGenerator(nn.Module):
@@ -74,8 +92,9 @@ class _RealValuedFourierGenerator(nn.Module):
         magnitude, phase = (part[..., None] for part in self.generator.predict_polar(log_mel))
         phasors = torch.cat([phase.cos(), phase.sin()], -1)
         floor, previous = (SOFTNESS * magnitude).square() + 1e-20, None
+        project = self.transform.projection(phasors)
         for _ in range(self.projections):
-            projected = self.transform(self.transform.inverse(magnitude * phasors))
+            projected = project(magnitude * phasors)
             ahead = projected if previous is None else projected + MOMENTUM * (projected - previous)
             phasors, previous = ahead * (ahead.square().sum(-1, keepdim=True) + floor).rsqrt(), projected
         return self.transform.inverse(magnitude * phasors)
