@@ -66,9 +66,12 @@ def own_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="module")
-def judge_hidden(tmp_path_factory):
-    """Spares a module's runs the quality judge, in other processes too: a package without weights is found first."""
+@pytest.fixture(scope="module", autouse=True)
+def judge_hidden(request, tmp_path_factory):
+    """Spares runs the slow quality judge, in other processes too: a package without weights is found first."""
+    if request.node.get_closest_marker("judged"):
+        yield
+        return
     packages = tmp_path_factory.mktemp("packages")
     (packages / "distillmos-0.dist-info").mkdir()
     (packages / "distillmos-0.dist-info/METADATA").write_text("Name: distillmos\nVersion: 0\n")

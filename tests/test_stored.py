@@ -40,7 +40,7 @@ def test_prepared_data_opens(cli):
 
 
 @pytest.mark.parametrize("name", make.SHAPES)
-def test_a_recipes_export_makes_the_same_and_its_run_goes_on(name, cli, judge_hidden):
+def test_a_recipes_export_makes_the_same_and_its_run_goes_on(name, cli):
     source, suffix = ("codec.dsc", ".wav") if name == "codec" else make.USES[name]
     assert cli("generate", f"{name}.safetensors", source, "--out", f"now{suffix}")[0] == 0
     if name == "motion":

@@ -135,7 +135,7 @@ def test_shards_hold_what_a_plain_prepare_writes(recordings, folder, tmp_path, c
         ds.data.TarShards(folder)
 
 
-def test_a_recipe_trains_from_shards_that_have_moved(recordings, folder, tmp_path, cli, judge_hidden):
+def test_a_recipe_trains_from_shards_that_have_moved(recordings, folder, tmp_path, cli):
     assert cli("prepare", recordings, "--out", tmp_path / "packed", "--shards", 3)[0] == 0
     shutil.rmtree(recordings)
     packed = (tmp_path / "packed").rename(tmp_path / "moved")

@@ -11,6 +11,7 @@ from dalsegno.recipes.codec.baseline import GriffinLimCodec
 from dalsegno.recipes.common import judges
 from dalsegno.recipes.common.metrics import stoi
 
+pytestmark = pytest.mark.judged
 TINY = ("train", "codec", "--preset", "tiny")
 
 

@@ -15,6 +15,8 @@ MAKERS = """
 import json, sys, types, torch
 sys.modules.update(torchaudio=types.ModuleType("torchaudio"), webrtcvad=types.ModuleType("webrtcvad"))
 import distillmos, resemblyzer
+
+pytestmark = pytest.mark.judged
 waves = torch.load(sys.argv[1])
 quality, speaker = distillmos.ConvTransformerSQAModel().eval(), resemblyzer.VoiceEncoder("cpu")
 with torch.no_grad():

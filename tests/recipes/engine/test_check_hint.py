@@ -24,7 +24,7 @@ def follow_hint(cli, errors):
     return [problem["kind"] for problem in json.loads(cli(*words[1:], "--json")[1])["problems"]]
 
 
-def test_the_hint_of_a_run_shows_the_recipes_own_warnings(data, folder, cli, judge_hidden):
+def test_the_hint_of_a_run_shows_the_recipes_own_warnings(data, folder, cli):
     status, _, errors = cli("train", "tts", "--preset", "tiny", "steps=1", "--data", data, "--out", folder)
     count = follow_hint(cli, errors).count("symbol-coverage")
     assert status == 0 and count and f" {count} symbol-coverage" in errors

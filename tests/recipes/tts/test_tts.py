@@ -26,8 +26,6 @@ from dalsegno.recipes.tts.schedule import PlateauSchedule
 from dalsegno.recipes.tts.train import TTSTrainer
 from dalsegno.text import Symbols
 
-pytestmark = pytest.mark.usefixtures("judge_hidden")
-
 TINY = ("train", "tts", "--preset", "tiny", "sentences=a")  # Voicing longer samples is most of the cost.
 OLD_SYMBOLS = "ka2 erpu3iw4sn1htjycbzogmldxqf5vPIY"
 

@@ -7,8 +7,6 @@ import pytest
 
 from dalsegno.data import synthetic
 
-pytestmark = pytest.mark.usefixtures("judge_hidden")
-
 GERMAN = ["Wir haben 12 Eier.", "Das ist nicht genug für uns.", "Grüße aus Köln."]
 IPA = ["ðə kˈæt sˈæt.", "ʃiː wˈɑːʃt ɪt.", "tʰˈuː bˈʌʔn̩z.", "ðə dˈɑːɡ ɹˈæn."]
 

@@ -10,6 +10,7 @@ import dalsegno as ds
 from dalsegno.data import synthetic
 from dalsegno.recipes.common import judges
 
+pytestmark = pytest.mark.judged
 RATE = 22050
 
 

@@ -18,6 +18,7 @@ from dalsegno.cli import main
 from dalsegno.recipes.vits.adapt.substitutes import find_substitutes
 from dalsegno.recipes.vits.networks.spectral_filter import BANDS, SpectralFilter, triangular_bands
 
+pytestmark = pytest.mark.judged
 QUIET = {"noise": 0, "duration_noise": 0}
 PHASES = ("adapt.posterior_steps=4", "adapt.prosody_steps=2", "adapt.timbre_steps=2")
 SHORT = ("train", "vits", "batch_size=2", "adapt.spoken_minutes=0.1", "adapt.lr=0.02", *PHASES)

@@ -12,6 +12,7 @@ from dalsegno.recipes.common import judges
 from dalsegno.recipes.vits.phonemes import PhonemeConfig
 from dalsegno.recipes.vits.word_error import Transcriber, WordComparer, whisper_language
 
+pytestmark = pytest.mark.judged
 NAME = "en_US-ljspeech-medium"
 TEXTS = {"LJ001-0002": "in being comparatively modern.", "LJ001-0008": "has never been surpassed."}
 

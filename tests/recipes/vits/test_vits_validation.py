@@ -16,6 +16,7 @@ from dalsegno.recipes.vits.networks.synthesizer import Synthesizer
 from dalsegno.recipes.vits.validation import Validator
 from dalsegno.report import tracks
 
+pytestmark = pytest.mark.judged
 NAME = "en_US-ljspeech-medium"
 
 

@@ -13,7 +13,7 @@ from dalsegno.config.values import merge, to_plain
 from dalsegno.recipes.engine import configure, training
 from dalsegno.recipes.vocoder.levels import PeakNormalizedSegments
 
-pytestmark = [pytest.mark.usefixtures("without_judge"), pytest.mark.filterwarnings("ignore::FutureWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
 def config(preset, *overrides, **options):

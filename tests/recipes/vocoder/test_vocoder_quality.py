@@ -10,6 +10,8 @@ import dalsegno as ds
 from dalsegno.recipes.common import judges
 from dalsegno.recipes.vocoder.train import VocoderTrainer
 
+pytestmark = pytest.mark.judged
+
 
 @pytest.fixture
 def train(cli, folder, recordings):

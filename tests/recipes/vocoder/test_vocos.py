@@ -14,7 +14,6 @@ from dalsegno.recipes.engine import configure
 from dalsegno.recipes.vocoder import RECIPE, model
 from dalsegno.recipes.vocoder.vocos_layout import NAME
 
-pytestmark = pytest.mark.usefixtures("without_judge")
 assert_close = functools.partial(torch.testing.assert_close, atol=1e-4, rtol=0)
 
 

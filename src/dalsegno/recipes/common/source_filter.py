@@ -1,5 +1,6 @@
 """Waves from band levels and pitch: a source-filter model, followed by projections that make its spectra consistent."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -179,7 +180,7 @@ def _magnitudes(spectra: Tensor) -> Tensor:
 
 def _covering_filters(mel: Mel) -> NDArray[np.float64]:
     """The mel filters with peaks of about 1, and then triangles that fill up what they leave of each bin."""
-    filters = filterbank(Mel(**vars(mel) | {"norm": "none"}))
+    filters = filterbank(dataclasses.replace(mel, norm="none"))
     left_over = 1 - filters.sum(0)
     left_over[left_over < 1e-6] = 0
     hertz = np.fft.rfftfreq(mel.n_fft, 1 / mel.sample_rate)

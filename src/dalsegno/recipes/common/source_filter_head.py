@@ -40,6 +40,8 @@ class PitchComb(nn.Module):
 class SourceFilterHead(nn.Module):
     """From a network's features `[batch, frames, channels]` and rough band levels, to `Controls` and on to waves."""
 
+    inverse: Tensor
+
     def __init__(self, synthesizer: SourceFilter, channels: int) -> None:
         super().__init__()
         self.synthesizer, self.comb = synthesizer, PitchComb(synthesizer.mel)

@@ -43,8 +43,8 @@ class _ConvolutionalTransform(FrameTransform):
             self.register_buffer(name, kernel.reshape(-1, 1, size).float())
 
     def forward(self, wave: Tensor) -> Tensor:
-        spectra = self._analyze(wave[:, None].index_select(-1, self._padded_positions(wave.shape[-1])))
-        return spectra.unflatten(2, (self.bins, 2))
+        padded = wave[:, None].index_select(-1, self._padded_positions(wave.shape[-1]))
+        return torch.unflatten(self._analyze(padded), 2, (self.bins, 2))
 
     def inverse(self, spectra: Tensor) -> Tensor:
         wave = self._overlap_add(spectra) / self._overlap_weight(spectra)
