@@ -18,7 +18,6 @@ from harness import ROOT, noisy_loader
 import dalsegno as ds
 from dalsegno import cli as commands
 from dalsegno.data import synthetic
-from dalsegno.recipes.common import judges
 from dalsegno.recipes.engine import configure, training
 from dalsegno.recipes.motion import synthetic as walks
 
@@ -108,8 +107,6 @@ def given(page, code):
 @pytest.mark.filterwarnings("ignore:The (decoder|wave)")  # Of models that have hardly trained.
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_the_examples_run(page, props, tmp_path, monkeypatch, cli):
-    if page == "tts":  # The judge would be much of the cost, and has tests of its own.
-        monkeypatch.setattr(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed"))
     monkeypatch.chdir(shutil.copytree(props, tmp_path / "reader"))
     monkeypatch.setitem(sys.modules, "wandb", mock.MagicMock())
     names = {}

@@ -301,7 +301,6 @@ def test_evaluate_has_a_row_for_each_rate(trained, cli):
     assert (figures["stoi"], figures["kbps"]) == (rows[-1]["stoi"], rows[-1]["kbps"]) and figures["stoi"] > 0.5
     assert figures["codebook_use"] == min(row["codebook_use"] for row in rows) > 0.8
     assert figures["griffin_lim"]["kbps"] == 1.44 and figures["griffin_lim"]["mel_error"] > 0
-    assert all(1 <= each["quality"] <= 5 for each in (figures, figures["griffin_lim"], figures["recordings"]))
 
 
 def test_a_folder_goes_to_files_and_back_to_its_exact_lengths(trained, speech, tmp_path, cli):

@@ -68,3 +68,10 @@ def test_on_speech_the_baseline_gains_from_bits_and_stays_below_the_recording(sh
     assert GriffinLimCodec(16000, 5.6).kbps == 5.6 and high.shape == speech.shape
     assert stoi(speech, low, 16000) + 0.1 < stoi(speech, high, 16000) > 0.75
     assert 2 < judge.score([high], 16000) < judge.score([speech], 16000) - 1
+
+
+def test_evaluate_judges_the_codec_its_baseline_and_the_recordings(data, folder, cli):
+    assert cli(*TINY, "--data", data, "--out", folder, "steps=1")[0] == 0
+    figures = json.loads(cli("evaluate", folder, "--json")[1])
+    scores = {each["quality"] for each in (figures, figures["griffin_lim"], figures["recordings"])}
+    assert len(scores) == 3 and all(1 <= score <= 5 for score in scores)

@@ -16,7 +16,6 @@ from safetensors.torch import load_file, save_file
 import dalsegno as ds
 from dalsegno import recipes
 from dalsegno.recipes.codec.dac_train import MultiScaleMelLoss
-from dalsegno.recipes.common import judges
 from dalsegno.recipes.engine import configure
 
 NAME = "descript/dac_16khz"
@@ -48,12 +47,6 @@ def assert_same_codec(codec, theirs, wave=WAVE):
             expected, found = theirs.decode(audio_codes=tokens[:, :count])[0][0], codec.decode(tokens[0, :count])
             assert len(found) == tokens.shape[2] * hop and expected.std() > 0.01
             torch.testing.assert_close(found[: len(expected)], expected, atol=1e-5, rtol=0)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def no_judge():
-    with mock.patch.object(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed")):
-        yield
 
 
 @pytest.fixture(scope="module")

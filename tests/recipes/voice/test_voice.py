@@ -22,6 +22,7 @@ from dalsegno.recipes.engine import configure, training
 from dalsegno.recipes.voice import accompaniment, content, dataset, features, inference, mels, spool, synthesis
 from dalsegno.recipes.voice.augmentation import ContentAugmenter
 
+pytestmark = pytest.mark.judged
 TINY = ("train", "voice", "--preset", "tiny")
 RATE, CPU = 22050, torch.device("cpu")
 

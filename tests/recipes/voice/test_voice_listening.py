@@ -12,7 +12,6 @@ from dalsegno.recipes.voice.features import FeatureExtractor
 from dalsegno.recipes.voice.spool import SpooledWave
 from dalsegno.recipes.voice.whisper import WhisperLayers
 
-pytestmark = pytest.mark.judged
 CPU = torch.device("cpu")
 
 
