@@ -41,6 +41,7 @@ def test_pulses_have_their_pitch_and_unit_power(hertz):
     [
         ["mel=hifigan"],
         ["mel=vocos"],
+        ["mel.n_mels=400"],  # Some of its filters are empty.
         ["mel.power=2", "mel.log=db", "mel.f_min=80", "mel.floor=1e-9"],
         ["mel.n_fft=1022", "mel.win_length=800", "mel.hop_length=255", "segment=4080"],
     ],

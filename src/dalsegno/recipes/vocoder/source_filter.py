@@ -31,7 +31,8 @@ class SourceFilterGenerator(nn.Module):
         self.norm = nn.LayerNorm(channels)
         self.head = SourceFilterHead(synthesizer, channels)
         sums = torch.from_numpy(filterbank(mel).sum(1)).float()
-        self.register_buffer("log_filter_sums", sums.clamp_min(1e-9).log(), persistent=False)
+        sums = sums.clamp_min(sums.mean() / 100)  # A filter that falls between two bins gives only the mel's floor.
+        self.register_buffer("log_filter_sums", sums.log(), persistent=False)
 
     def forward(self, log_mel: Tensor) -> Tensor:
         wave: Tensor = self.head(self.predict(log_mel))
