@@ -31,7 +31,22 @@ KEYS = lines_like(r"train (\w+) ([\w.]+)=")
 ARGUMENTS = lines_like(r"dalsegno (\w+) (\S+)( \(required\))?")
 
 # One of these is a valid value, other than the default, for most keys.
-VALUES = ["2", "3", "0.25", "30", "512", "1280", "8000", "true", "false", "[3]", "[512]", "[0.5, 0.6]", "[text]"]
+VALUES = [
+    "2",
+    "3",
+    "0.25",
+    "0.75",
+    "30",
+    "512",
+    "1280",
+    "8000",
+    "true",
+    "false",
+    "[3]",
+    "[512]",
+    "[0.5, 0.6]",
+    "[text]",
+]
 SPECIAL_VALUES = {
     "generator.name": ["hifigan-v3"],
     "init": ["{recipe}.safetensors"],

@@ -10,13 +10,13 @@ from harness import python
 import dalsegno as ds
 from dalsegno.recipes.common import judges
 
+pytestmark = pytest.mark.judged
+
 # The makers' own code, in a process where the packages that it imports and does not use here are empty.
 MAKERS = """
 import json, sys, types, torch
 sys.modules.update(torchaudio=types.ModuleType("torchaudio"), webrtcvad=types.ModuleType("webrtcvad"))
 import distillmos, resemblyzer
-
-pytestmark = pytest.mark.judged
 waves = torch.load(sys.argv[1])
 quality, speaker = distillmos.ConvTransformerSQAModel().eval(), resemblyzer.VoiceEncoder("cpu")
 with torch.no_grad():
