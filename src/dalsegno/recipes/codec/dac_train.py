@@ -10,6 +10,7 @@ from dalsegno import distributed
 from dalsegno.audio import Mel, MelTransform
 from dalsegno.recipes import TrainContext
 from dalsegno.recipes.codec.config import CodecConfig, DACNetworkConfig
+from dalsegno.recipes.codec.quantizer import count_codes
 from dalsegno.recipes.codec.train import CodecTrainer, describe_codebooks
 from dalsegno.recipes.common.gan import Reconstruction
 
@@ -69,8 +70,7 @@ class DACTrainer(CodecTrainer):
 
     def on_generator_update(self) -> dict[str, Any]:
         """Count the codes that this step's batches chose, on all ranks."""
-        tokens = torch.cat(self._tokens, 1)
-        counts = torch.zeros_like(self._chosen).scatter_add_(1, tokens, torch.ones_like(tokens, dtype=torch.float32))
+        counts = count_codes(torch.cat(self._tokens, 1), self.config.quantizer.size).to(self._chosen)
         self._chosen.lerp_(distributed.all_reduce_sum(counts), 1 - _COUNT_DECAY)
         return describe_codebooks(self._chosen)
 

@@ -14,7 +14,7 @@ from dalsegno.recipes.codec import bitstream
 from dalsegno.recipes.codec.baseline import GriffinLimCodec
 from dalsegno.recipes.codec.config import CodecConfig, DACNetworkConfig, SourceFilterNetworkConfig
 from dalsegno.recipes.codec.model import CodecAutoencoder
-from dalsegno.recipes.codec.quantizer import perplexity
+from dalsegno.recipes.codec.quantizer import count_codes, perplexity
 from dalsegno.recipes.common import quality, validation
 from dalsegno.recipes.common.metrics import WeightedMean, stoi
 
@@ -43,7 +43,7 @@ def evaluate_codec(
 
     for real in validation.load_in_chunks(clips, rate):
         tokens = torch.cat(list(model.encode_blocks([real], rate, max_codebooks)), 1)
-        counts.scatter_add_(1, tokens, torch.ones_like(tokens))
+        counts += count_codes(tokens, config.quantizer.size)
         samples, chunks = samples + len(real), chunks + 1
         for codebooks, row in scores.items():
             size, wave = _round_trip(model, token_format, tokens[:codebooks], len(real))

@@ -142,8 +142,7 @@ class SubspaceQuantizer(ResidualQuantizer):
     @torch.no_grad()
     def update(self, residuals: Tensor, tokens: Tensor) -> Tensor:
         """Count the codes that were chosen. None is ever revived."""
-        chosen = torch.ones_like(tokens.flatten(1), dtype=self.chosen.dtype)
-        counts = distributed.all_reduce_sum(torch.zeros_like(self.chosen).scatter_add_(1, tokens.flatten(1), chosen))
+        counts = distributed.all_reduce_sum(count_codes(tokens.flatten(1), self.chosen.shape[1]).to(self.chosen))
         self.chosen.lerp_(counts / counts.mean(1, keepdim=True), 1 - self.decay)
         return tokens.new_zeros(len(tokens))
 
@@ -161,6 +160,11 @@ class SubspaceQuantizer(ResidualQuantizer):
 def _nearest_code(vectors: Tensor, codes: Tensor) -> Tensor:
     with torch.autocast(vectors.device.type, enabled=False):
         return (codes.square().sum(1) - vectors @ (2 * codes.T)).min(-1).indices
+
+
+def count_codes(tokens: Tensor, size: int) -> Tensor:
+    """How often each code stands in tokens `[codebooks, frames]`, as integers `[codebooks, size]`."""
+    return tokens.new_zeros(len(tokens), size).scatter_add_(1, tokens, torch.ones_like(tokens))
 
 
 def usage(counts: Tensor) -> Tensor:

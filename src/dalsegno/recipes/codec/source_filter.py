@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dalsegno.nn.blocks import ConvNeXtBlock
+from dalsegno.recipes.codec.spectral import build_backbone
 from dalsegno.recipes.common.excitation import PERIOD
 from dalsegno.recipes.common.source_filter import SourceFilter
 from dalsegno.recipes.common.source_filter_head import HIGHEST_HERTZ, LOWEST_HERTZ, track_pitch
@@ -63,8 +63,7 @@ class SourceFilterDecoder(nn.Module):
         self.synthesizer, self._split, self.emphasis = encoder.synthesizer, encoder.split, emphasis
         bands = self.synthesizer.bands
         self.context = self.synthesizer.context(3 * layers) // math.gcd(encoder.dim // (bands + 1), PERIOD)
-        blocks = (ConvNeXtBlock(channels, hidden, 1 / layers) for _ in range(layers))
-        self.backbone = nn.Sequential(nn.Linear(bands + 1, channels), *blocks, nn.LayerNorm(channels))
+        self.backbone = build_backbone(bands + 1, channels, hidden, layers)
         self.controls = nn.Linear(channels, 2 * bands)
         nn.init.zeros_(self.controls.weight)
         nn.init.zeros_(self.controls.bias)

@@ -34,7 +34,7 @@ class MagnitudeSTFT(nn.Module):
             return (magnitude @ self.filters + self.mel.floor).log()
 
 
-def _backbone(inputs: int, channels: int, hidden: int, layers: int) -> nn.Sequential:
+def build_backbone(inputs: int, channels: int, hidden: int, layers: int) -> nn.Sequential:
     blocks = (ConvNeXtBlock(channels, hidden, 1 / layers) for _ in range(layers))
     return nn.Sequential(nn.Linear(inputs, channels), *blocks, nn.LayerNorm(channels))
 
@@ -46,7 +46,7 @@ class SpectralEncoder(nn.Module):
         super().__init__()
         self.context = 3 * layers + math.ceil(mel.n_fft / mel.hop_length)
         self.analysis = MagnitudeSTFT(mel)
-        self.backbone = _backbone(mel.n_fft // 2 + 1 + mel.n_mels, channels, hidden, layers)
+        self.backbone = build_backbone(mel.n_fft // 2 + 1 + mel.n_mels, channels, hidden, layers)
         self.project = nn.Linear(channels, dim)
 
     def forward(self, wave: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ class SpectralDecoder(nn.Module):
         super().__init__()
         self.mel, self.projections = mel, projections
         self.context = 3 * layers + (projections + 1) * math.ceil(mel.n_fft / mel.hop_length)
-        self.backbone = _backbone(dim, channels, hidden, layers)
+        self.backbone = build_backbone(dim, channels, hidden, layers)
         self.level = nn.Linear(channels, mel.n_fft // 2 + 1)
         self.phase = nn.Linear(channels, mel.n_fft // 2 + 1)
         self.register_buffer("window", MelTransform(mel).window, persistent=False)
