@@ -23,17 +23,17 @@ _LONG_WAIT_SECONDS = 120
 
 
 def get_rank() -> int:
-    """This process's rank. Before the process group exists, it is the one that `torchrun` gave."""
+    """Return this process's rank, from 0. It is right under `torchrun` even before the process group exists."""
     return dist.get_rank() if _is_initialized() else int(os.environ.get("RANK", 0))
 
 
 def get_world_size() -> int:
-    """The number of processes, likewise."""
+    """Return the number of processes. It is right under `torchrun` even before the process group exists."""
     return dist.get_world_size() if _is_initialized() else int(os.environ.get("WORLD_SIZE", 1))
 
 
 def is_primary() -> bool:
-    """Whether this is rank 0, or the only process."""
+    """Return whether this process is rank 0, or the only process."""
     return get_rank() == 0
 
 

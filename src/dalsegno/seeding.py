@@ -33,7 +33,11 @@ def reseed(*key: object, devices: bool = True) -> None:
 
 
 def seed_everything(seed: int | None) -> None:
-    """Seed `random`, NumPy and torch on every device with `seed` itself; `None` does nothing. A `Run` needs no call."""
+    """Seed `random`, NumPy and torch on every device. A `Run` does its own seeding, and needs no such call.
+
+    Args:
+        seed: The seed for all three. `None` does nothing.
+    """
     if seed is not None:
         seed = require_int(seed, "seed", least=0)
         random.seed(seed)

@@ -33,17 +33,29 @@ _OCTAVE_JUMP_COST, _VOICING_CHANGE_COST = (
 
 
 class PitchTrack(NamedTuple):
-    """The result of `pitch`: `hertz` is float32 and `voiced` is bool, both `[frames]`."""
+    """The result of `pitch`, a named tuple.
+
+    Attributes:
+        hertz: The fundamental frequency of each frame, as float32 `[frames]`.
+        voiced: Whether each frame has a pitch, as bool `[frames]`.
+    """
 
     hertz: Tensor
     voiced: Tensor
 
 
 def pitch(wave: Tensor, sample_rate: int, hop_length: int, *, f_min: float = 60, f_max: float = 1400) -> PitchTrack:
-    """The fundamental frequency of one voice or instrument in `[samples]`, whatever its level.
+    """Estimate the fundamental frequency of one voice or instrument, at any recording level.
 
-    Frame `i` is centred on sample `i * hop_length`, and there are `samples // hop_length + 1`. Through unvoiced
-    frames `hertz` glides from one voiced neighbour to the next; it is 0 only if no frame is voiced.
+    Frame `i` is centred on sample `i * hop_length`, and there are `samples // hop_length + 1` frames. Through unvoiced
+    frames, `hertz` glides from one voiced neighbour to the next. It is 0 only if no frame is voiced.
+
+    Args:
+        wave: One channel of float samples, `[samples]`.
+        sample_rate: The wave's sample rate in Hz.
+        hop_length: The samples from one frame to the next.
+        f_min: The lowest pitch to look for, in Hz.
+        f_max: The highest pitch to look for, in Hz.
 
     Raises:
         DataError: The wave is not one channel of finite floats.

@@ -19,9 +19,14 @@ _HEADROOM_DB = 9  # Decibels by which an attack or a consonant may pass the leve
 
 
 def loudness(wave: Tensor, sample_rate: int, hop_length: int) -> Tensor:
-    """The K-weighted level of `[samples]` over 40 ms around each frame, in LUFS, and at least -100.
+    """Return the loudness of each frame in LUFS, which is the K-weighted level of the 40 ms around it.
 
-    The frames are those of `pitch`. A full-scale sine of 1 kHz has -3.
+    The frames are those of `pitch`. A full-scale sine of 1 kHz measures -3, and silence -100.
+
+    Args:
+        wave: One channel of float samples, `[samples]`.
+        sample_rate: The wave's sample rate in Hz.
+        hop_length: The samples from one frame to the next.
 
     Raises:
         DataError: The wave is not one channel of finite floats.

@@ -17,16 +17,17 @@ from dalsegno.errors import DataError
 def load(
     path: files.StrPath, sample_rate: int | None = None, *, mono: bool = True, trim_db: float | None = None
 ) -> tuple[Tensor, int]:
-    """Read a recording as float32 with full scale at ±1, and return it with its rate.
+    """Read a recording, and return its float32 samples, with full scale at ±1, and its sample rate.
 
     Args:
-        sample_rate: Resample to this. Where resampling would push a clip past full scale, the whole
-            clip is turned down just enough, not clipped.
-        mono: Average the channels into `[samples]`. Otherwise the shape is `[channels, samples]`.
-        trim_db: Cut both ends where they are this many decibels below the loudest part.
+        path: A WAV, FLAC, Ogg, Opus, MP3 or AIFF file. The `m4a` extra adds M4A and the sound of videos.
+        sample_rate: The rate to resample to, in Hz. The default is the file's own. If resampling would push the wave
+            past full scale, all of it is turned down just enough.
+        mono: Whether to average the channels into `[samples]`. Otherwise the shape is `[channels, samples]`.
+        trim_db: Cut off both ends where they are this many decibels below the loudest part.
 
     Raises:
-        DataError: The file is missing, unreadable, cut short, empty or holds non-finite samples.
+        DataError: The file is missing, unreadable, cut short or empty, or holds NaN or infinity.
     """
     samples, rate = read(Path(path), mono=mono)
     if sample_rate is not None and sample_rate != rate:
@@ -40,9 +41,12 @@ def load(
 
 
 def save(path: files.StrPath, wave: Tensor | NDArray[Any], sample_rate: int) -> None:
-    """Write float samples, `[samples]` or `[channels, samples]`, as .wav, .flac, .aiff (16 bits), .ogg or .mp3.
+    """Write a wave to an audio file. Missing folders are made, and a failure leaves an older file as it was.
 
-    Samples beyond ±1 saturate. Missing folders are made, and a failure leaves an older file as it was.
+    Args:
+        path: The file. Its ending chooses the format: `.wav`, `.flac` or `.aiff` in 16 bits, `.ogg` or `.mp3`.
+        wave: Float samples, `[samples]` or `[channels, samples]`. Those beyond ±1 are clipped.
+        sample_rate: The wave's sample rate in Hz.
 
     Raises:
         DataError: The wave is not float, has another shape or holds NaN, or the file cannot be written.

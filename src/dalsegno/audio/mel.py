@@ -32,21 +32,29 @@ _LOG_FACTOR = {"ln": 1.0, "log10": 1 / math.log(10), "db": 20 / math.log(10)}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mel:
-    """The definition of a log-mel spectrogram: all that decides its numbers. The defaults are HiFi-GAN's.
+    """All the settings of a log-mel spectrogram. The defaults are HiFi-GAN's.
 
-    Two models can share spectrograms only if their definitions are equal. `dataclasses.asdict` and
-    `Mel(**fields)` carry one through any config or checkpoint.
+    Two models can share spectrograms only if their settings are equal. To store them in a config or a checkpoint, use
+    `dataclasses.asdict(mel)` and `Mel(**fields)`.
 
     Attributes:
-        win_length: The window's length, centred within `n_fft`.
-        padding: `"center"` pads `n_fft // 2` on each side and gives `samples // hop_length + 1` frames;
-            `"same"` pads `n_fft - hop_length` in all and gives `samples // hop_length`.
-        f_max: The top of the highest filter in Hz; `None` is half the sample rate.
-        norm: `"slaney"` gives every filter the same area, `"none"` the same peak.
-        power: 1 filters magnitudes, 2 powers.
-        epsilon: Added to each squared magnitude.
-        log: `"db"` is `20 / power * log10`.
-        floor: Smaller filter outputs are raised to this before the logarithm.
+        sample_rate: The audio's sample rate in Hz.
+        n_fft: The size of the Fourier transform, in samples.
+        hop_length: The samples from one frame to the next.
+        win_length: The window's length in samples. The window is centred within `n_fft`.
+        window: The window function.
+        padding: `"center"` pads `n_fft // 2` on each side and gives `samples // hop_length + 1` frames. `"same"` pads
+            `n_fft - hop_length` in all and gives `samples // hop_length`.
+        pad_mode: `"reflect"` pads with the mirrored wave, and `"constant"` with zeros.
+        n_mels: The number of mel bands.
+        f_min: The bottom of the lowest band in Hz.
+        f_max: The top of the highest band in Hz. `None` is half the sample rate.
+        scale: The formula that converts hertz to mels.
+        norm: `"slaney"` gives every band's filter the same area, and `"none"` the same peak.
+        power: The exponent of the spectrum, 1 for magnitudes or 2 for powers.
+        epsilon: A small number that is added to each squared magnitude.
+        log: The logarithm to take. `"db"` is `20 / power * log10`.
+        floor: Smaller values are raised to this before the logarithm.
     """
 
     sample_rate: int = 22050
@@ -68,7 +76,12 @@ class Mel:
 
     @classmethod
     def named(cls, name: str, **changes: Any) -> "Mel":
-        """The `"hifigan"`, `"tacotron2"` or `"vocos"` convention, with any fields changed."""
+        """Return the settings of a published model.
+
+        Args:
+            name: `"hifigan"`, `"tacotron2"` or `"vocos"`.
+            **changes: Settings to change, such as `n_mels=100`.
+        """
         if name not in _PRESETS:
             raise ConfigError(f"There is no mel definition named '{name}'. {suggest(name, _PRESETS)}")
         return cls(**_PRESETS[name] | changes)
@@ -134,9 +147,12 @@ def log_factor(mel: Mel) -> float:
 
 
 class MelTransform(nn.Module):
-    """A module from waves `[..., samples]` to log-mels `[..., n_mels, frames]`, in float32 even under autocast.
+    """A module that computes log-mel spectrograms, in float32 even under autocast.
 
-    It is differentiable, has no state to save, and gives at least one frame however short the wave.
+    It is differentiable, has no state to save, and gives at least one frame however short the wave is.
+
+    Args:
+        mel: The spectrogram's settings.
     """
 
     window: Tensor
@@ -151,6 +167,11 @@ class MelTransform(nn.Module):
         self.register_buffer("filters", torch.from_numpy(filterbank(mel)).float(), persistent=False)
 
     def forward(self, wave: Tensor) -> Tensor:
+        """Return log-mel spectrograms `[..., n_mels, frames]`.
+
+        Args:
+            wave: Float samples `[..., samples]` in [-1, 1], at the sample rate of `mel`.
+        """
         mel = self.mel
         if wave.ndim == 0 or wave.shape[-1] == 0 or not wave.is_floating_point():
             raise DataError(

@@ -34,10 +34,15 @@ class InverseMelScale(nn.Module):
 
 @torch.no_grad()
 def griffin_lim(log_mel: Tensor, mel: Mel, *, iterations: int = 32) -> Tensor:
-    """Waves `[..., frames * hop_length]` for log-mels `[..., n_mels, frames]` of the definition `mel`.
+    """Turn log-mel spectrograms into waves `[..., frames * hop_length]` without a trained vocoder.
 
-    This is the fast Griffin-Lim algorithm (Perraudin, Balazs and Søndergaard, 2013). It starts from
-    fixed random phases, so the result is repeatable and the caller's random stream is not touched.
+    This is the fast Griffin-Lim algorithm (Perraudin, Balazs and Søndergaard, 2013). It starts from fixed random
+    phases, so the result is repeatable and the global random state is not touched.
+
+    Args:
+        log_mel: The spectrograms, `[..., n_mels, frames]`.
+        mel: The settings with which they were computed.
+        iterations: How many times to refine the phases. More take longer and sound cleaner.
     """
     if log_mel.ndim < 2 or log_mel.shape[-2] != mel.n_mels or log_mel.shape[-1] == 0:
         raise DataError(f"Griffin-Lim needs a spectrogram [..., {mel.n_mels}, frames], not {list(log_mel.shape)}.")

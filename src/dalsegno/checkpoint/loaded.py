@@ -15,20 +15,19 @@ class NameNotTracked(CheckpointError, KeyError):
 
 
 class Checkpoint(dict[str, Any]):
-    """A loaded checkpoint, as `dalsegno.load` returns it: a dict from each tracked name to that object's state.
+    """A checkpoint as `load` returns it, which is a dict from each tracked name to that object's state.
 
-    A state is what the object's `load_state_dict` takes, with its tensors on the CPU:
+    Pass a state to the object's `load_state_dict`, as in `model.load_state_dict(checkpoint["model"])`. Its tensors are
+    on the CPU. A missing name raises an error that is both a `KeyError` and a `CheckpointError`.
 
-        checkpoint = ds.load("runs/v1", at="best")
-        model.load_state_dict(checkpoint["model"])
-
-    A name that is missing raises an error that is both a `KeyError` and a `CheckpointError`.
+    Args:
+        states: The dict's contents.
 
     Attributes:
+        path: The folder or file that it was read from.
         step: The step after which it was saved.
         config: The run's config at that step, as a read-only `Config`.
         metrics: The numbers that were logged at that step, by name.
-        path: The folder or file that it was read from.
     """
 
     def __init__(

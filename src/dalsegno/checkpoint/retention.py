@@ -10,9 +10,13 @@ from dalsegno.errors import require_int
 
 @dataclasses.dataclass(frozen=True)
 class Keep:
-    """A rule for which checkpoints a run keeps: the `last` few (all if `None`), and every `every`-th step for good.
+    """A rule for which checkpoints a run keeps. Pass it as `Run(keep=...)`.
 
-    The best checkpoint and pinned ones stay as well.
+    The best checkpoint and pinned ones are always kept as well.
+
+    Attributes:
+        last: How many of the newest checkpoints to keep. `None` keeps all.
+        every: Also save every step that is a multiple of this, and keep it for good.
     """
 
     last: int | None = 5
@@ -65,12 +69,20 @@ def best_by_rule(rule: Best, manifests: Iterable[Manifest]) -> Manifest | None:
 
 
 def lowest(name: str) -> Best:
-    """Save and keep the step at which the logged value `name` is lowest."""
+    """Return a rule for `Run(best=...)` that saves and keeps the step at which a value is lowest.
+
+    Args:
+        name: The name under which the value is logged, such as `"val/loss"`.
+    """
     return Best(name, "lowest")
 
 
 def highest(name: str) -> Best:
-    """Save and keep the step at which the logged value `name` is highest."""
+    """Return a rule for `Run(best=...)` that saves and keeps the step at which a value is highest.
+
+    Args:
+        name: The name under which the value is logged, such as `"val/accuracy"`.
+    """
     return Best(name, "highest")
 
 

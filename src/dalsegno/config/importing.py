@@ -7,12 +7,13 @@ from dalsegno.errors import ConfigError
 
 
 def import_object(path: str, default_module: str | None = None) -> Any:
-    """The object at a dotted path, such as `"torch.optim.AdamW"` or `"models.Codec.from_config"`.
+    """Import and return the class, function or other object that a name in a config stands for.
 
-    Importing runs the module's code, so call it only with paths that you trust. No other part of dalsegno calls it.
+    Importing runs the module's code, so pass only names that you trust. No other part of dalsegno calls this.
 
     Args:
-        default_module: Where a name without dots is looked for.
+        path: The object's dotted path, such as `"torch.optim.AdamW"` or `"models.Codec.from_config"`.
+        default_module: The module in which to look for a name that has no dots.
     """
     if "." not in path and ":" not in path:
         if not default_module:

@@ -32,19 +32,19 @@ def load_config(
     lowercase: bool = False,
     flatten: bool = False,
 ) -> Any:
-    """Read a YAML or JSON5 file, merged over the files that its `base_config` names. No code in it runs.
+    """Read a YAML or JSON5 file, merged over the files that its `base_config` key names. No code in it is executed.
 
     Args:
-        path: The file; or a run's folder or a checkpoint, for the config that was saved beside it.
-        overrides: `"optim.lr=1e-4"` and the like. Each takes the type of the value that it replaces, and
-            a literal key with dots is matched first. `"+key=value"` adds a key.
-        schema: A dataclass or pydantic model to check against and to return an instance of. Without
-            one, the result is a read-only mapping with attribute access.
-        lowercase: Lower all keys, in each file before they are merged. Two that would collide are an error.
-        flatten: Put the keys of all sections side by side, before the overrides. A later section wins.
+        path: The file. A run's folder or a checkpoint stands for the config that was saved with it.
+        overrides: Values to change, such as `["optim.lr=1e-4"]` from a command line. Each takes the type of the value
+            that it replaces. `"+key=value"` adds a key.
+        schema: A dataclass or pydantic model. The config is checked against it, and returned as an instance of it.
+            Without a schema, the result is a `Config`.
+        lowercase: Whether to put all keys in lower case before the files are merged. A collision is an error.
+        flatten: Whether to move the keys of all sections to the top level, before the overrides. A later section wins.
 
     Raises:
-        ConfigError: With the file, the line or key, and the remedy.
+        ConfigError: The file or an override is wrong. The message gives the line or key, and the remedy.
     """
     return resolve(read(Path(path).expanduser(), lowercase=lowercase, flatten=flatten), overrides, schema, str(path))
 

@@ -12,13 +12,13 @@ from dalsegno.files import StrPath
 
 
 def save_config(config: Any, path: StrPath) -> None:
-    """Write a self-contained file that `load_config` reads back the same: JSON if the name says so, else YAML.
-
-    The old file stays unless the new one is whole.
+    """Write a config to one self-contained file, which `load_config` reads back unchanged.
 
     Args:
         config: A mapping, dataclass, pydantic model or `argparse.Namespace`. NumPy values, tensors, tuples and paths
             become plain numbers, lists and text.
+        path: The file to write. It is JSON if its name says so, and otherwise YAML. An existing file is replaced only
+            once the new one is complete.
     """
     if fields_of(config) is None:
         raise ConfigError(f"save_config takes the config first and the path second, not {config!r} first.")

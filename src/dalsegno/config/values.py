@@ -34,11 +34,13 @@ class _ReadOnlyList(list[Any]):
 
 
 class Config(dict[Any, Any]):
-    """A config as `load_config` returns it without a schema: a read-only dict whose keys are also attributes.
+    """A read-only dict whose keys are also attributes, as `load_config` returns it without a schema.
 
     `config.optim.lr` and `config["optim"]["lr"]` are the same. A key named like a dict method (`items`) needs `[]`.
-    Its sections and lists are read-only too. To change a value, pass `overrides=["optim.lr=1e-4"]` to
-    `load_config`. `dict(config)` is a copy whose top level can be changed.
+
+    Its sections and lists are read-only too, and `update`, `setdefault`, `pop`, `popitem` and `clear` raise an error.
+    To change a value, pass `overrides=["optim.lr=1e-4"]` to `load_config`. `dict(config)` is a copy whose top level can
+    be changed.
     """
 
     update = setdefault = pop = popitem = clear = _refuse_change

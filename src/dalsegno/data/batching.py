@@ -16,13 +16,15 @@ _BUCKET_RATIO = 1.15  # The longest clip of a bucket over its shortest. Padding 
 
 
 class BucketSampler(Sampler[list[int]]):
-    """A `batch_sampler` whose batches hold clips of like length, and at most `max_seconds` with their padding.
+    """A `batch_sampler` for a `DataLoader` that puts clips of similar length together, so that little is padding.
 
-    Every epoch has each item once and the same number of batches. It draws from torch's global generator, which
+    Every epoch has each item once, and the same number of batches. It draws from torch's global generator, which
     `run.steps` seeds for each epoch.
 
     Args:
-        seconds: Each item's length.
+        seconds: The length of each item of the data set, in its order.
+        max_seconds: The most audio that a batch may hold, its padding included.
+        shuffle: Whether to draw new batches, in a new order, for each epoch.
     """
 
     def __init__(self, seconds: Iterable[float], max_seconds: float, *, shuffle: bool = True) -> None:
@@ -56,12 +58,14 @@ class BucketSampler(Sampler[list[int]]):
 
 
 class PadCollate:
-    """A `collate_fn` that turns each tensor or array with an axis into `(values, lengths)`.
+    """A `collate_fn` for a `DataLoader` that pads sequences, and gives each as a pair `(values, lengths)`.
 
-    It goes into tuples and mappings. Numbers become a tensor; text and other objects a list.
+    An item may be a tensor or an array, or a tuple or mapping with several. Numbers in it become a tensor, and text and
+    other objects a list.
 
     Args:
-        value: What to pad with, or a value for some keys or positions of the items. Zero is loud in a log-mel.
+        value: What to pad with, or a mapping with a value for some of an item's keys or positions. For log-mels use the
+            value of silence, since 0 is loud there.
         axis: The items' time axis.
     """
 
@@ -69,6 +73,11 @@ class PadCollate:
         self._value, self._axis = value, axis
 
     def __call__(self, items: Sequence[Any]) -> Any:
+        """Return one batch, with the structure of an item.
+
+        Args:
+            items: The data set's items for this batch.
+        """
         if not items:
             raise DataError("A batch must have at least one item.")
         if isinstance(self._value, Mapping):

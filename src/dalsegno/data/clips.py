@@ -12,13 +12,20 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Clip:
-    """One recording, or a stretch of one, with what its list says about it.
+    """One recording of a data set, or a stretch of one, with its transcript and other labels.
 
     Attributes:
-        phonemes: As a FastSpeech 2 list gives them.
-        model_labelled: The text is a recogniser's.
-        start, end: Seconds within the file. `end=None` is the file's end.
-        source, line: The list, and the line in it, that named the clip.
+        path: The audio file.
+        text: The transcript, if there is one.
+        speaker: The speaker's name, if the data set gives it.
+        language: The language, if the data set gives it.
+        phonemes: The pronunciation, if the data set gives it, as a FastSpeech 2 list does.
+        split: `"train"`, `"val"` or `"test"`, if the data set has splits.
+        model_labelled: Whether a speech recognizer wrote the transcript.
+        start: Where the clip begins in the file, in seconds.
+        end: Where it ends, in seconds. `None` is the end of the file.
+        source: The list file that named the clip.
+        line: The line in that file.
     """
 
     path: Path
@@ -39,7 +46,11 @@ class Clip:
         return (decoding.read_duration(Path(self.path)) if self.end is None else self.end) - self.start
 
     def load(self, sample_rate: int) -> "Tensor":
-        """Mono float32 samples at this rate. Of a stretch, only that is decoded where the format allows."""
+        """Return the clip's audio as mono float32 `[samples]`. Where the format allows, only its stretch is decoded.
+
+        Args:
+            sample_rate: The rate to resample to, in Hz.
+        """
         import torch
 
         from dalsegno.audio.io import load
@@ -57,10 +68,17 @@ def sample_span(clip: Clip, sample_rate: int) -> tuple[int, int]:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Problem:
-    """Something that is wrong with a data set. An error would break training, and a warning would not.
+    """Something that is wrong with a data set, as `dalsegno check` reports it. Print it for the whole message.
 
-    `kind` is a short label such as `too-short`. `cause` and `remedy` have no final full stop. `source` and `line` are
-    the list and the line in it that named the file, and `clip` is the clip concerned, if there is one.
+    Attributes:
+        path: The file that has the problem.
+        kind: A short label by which problems are grouped, such as `"too-short"`.
+        severity: `"error"` if it would break training, and otherwise `"warning"`.
+        cause: A sentence that says what is wrong, without its full stop.
+        remedy: A sentence that says what to do, without its full stop.
+        source: The list file that named the file.
+        line: The line in that list.
+        clip: The clip concerned, if there is one.
     """
 
     path: Path
@@ -76,7 +94,15 @@ class Problem:
     def for_clip(
         cls, clip: Clip, kind: str, severity: Literal["error", "warning"], cause: str, remedy: str
     ) -> "Problem":
-        """Make a problem that concerns one clip."""
+        """Make a problem that concerns one clip.
+
+        Args:
+            clip: The clip, which gives the path, the list and the line.
+            kind: A short label, such as `"too-short"`.
+            severity: `"error"`, for which training drops the clip, or `"warning"`.
+            cause: What is wrong.
+            remedy: What to do about it.
+        """
         return cls(clip.path, kind, severity, cause, remedy, clip.source, clip.line, clip)
 
     @property

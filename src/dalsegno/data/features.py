@@ -24,19 +24,20 @@ _SAMPLES_PER_TENSOR = 256
 
 
 class FeatureCache:
-    """A cache of features on disk: `cache(wave)` is `compute(wave)`, computed once.
+    """A cache on disk for features that are slow to compute, such as pitch or an encoder's output.
 
-    Processes may share the folder, and you may delete it.
-
-    An entry's key is the samples themselves, the `definition`, and the weights of `compute` if it is a module or a
-    module's method. So another recording, rate, setting or model is another entry. A damaged entry is computed again.
+    An entry is found by the samples themselves, the `definition`, and the weights of `compute` if that is a module or a
+    module's method. So another recording, rate, setting or model makes another entry. A damaged entry is computed
+    again.
 
     The weights are hashed before every computation, and up to 32 MiB of them before every hit too. A hit on a larger
     model compares a sample of each tensor, which any optimizer step or `EMA.applied` changes.
 
     Args:
-        definition: Plain data or a dataclass with all that decides the result, such as a `Mel`. Put a version in
-            it, and raise that when you change the code of `compute`.
+        folder: Where the features are stored. Several processes may share it, and you may delete it.
+        compute: A function or module that takes a wave and returns one tensor.
+        definition: Plain data or a dataclass with all the settings that decide the result, such as a `Mel`. Put a
+            version number in it, and raise that when you change the code of `compute`.
     """
 
     def __init__(self, folder: StrPath, compute: Callable[[Tensor], Tensor], definition: Any) -> None:
@@ -46,6 +47,11 @@ class FeatureCache:
         self._warned = False
 
     def __call__(self, wave: Tensor) -> Tensor:
+        """Return `compute(wave)` on the CPU, from the cache if it has been computed before.
+
+        Args:
+            wave: The samples to compute the feature of.
+        """
         key, weights = _digest(wave), self._weights()
         probe = _probe_weights(weights)
         if probe == self._probe and (stored := _load(self._path_of(key))) is not None:

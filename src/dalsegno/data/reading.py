@@ -25,15 +25,17 @@ _LIST_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.list", "metadata.tsv"
 
 
 def read(path: files.StrPath, *, columns: str | Sequence[str] | None = None) -> list[Clip]:
-    """The clips of a folder or a list, in a fixed order. No audio is opened, and nothing in the list is run.
+    """List the clips of a data set, in a fixed order. No audio is opened, and nothing in a list is executed.
 
-    What is skipped or assumed on the way, such as a title row, is told in one warning.
+    One warning tells of all that was skipped or assumed on the way, such as a title row.
 
     Args:
-        columns: The list's columns in order, such as `"path,speaker,-,text"`, where they cannot be told otherwise.
+        path: A folder of recordings, or a file that lists them, such as `metadata.csv`.
+        columns: The list's columns in order, such as `"path,speaker,-,text"`, where `-` is one to ignore. Give them
+            only if they cannot be detected.
 
     Raises:
-        DataError: With every row that gives no clip, or that names a command.
+        DataError: Some rows give no clip, or name a command to run. The message lists them.
     """
     found = scan_dataset(Path(path), columns)
     if errors := [problem for problem in found.problems if problem.severity == "error"]:

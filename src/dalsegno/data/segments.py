@@ -15,10 +15,15 @@ from dalsegno.errors import require_int
 
 
 class Segments(Dataset[Tensor]):
-    """A data set of mono waves of `length` samples at `sample_rate`, each from a random position in its clip.
+    """A data set of mono waves of one length, each cut from a random position in a clip.
 
-    A clip has one item for each whole segment that fits in it, and at least one, so an epoch is about as
-    long as the audio. A clip shorter than a segment is padded with silence.
+    A clip has one item for each whole segment that fits in it, and at least one, so an epoch is about as long as the
+    audio. A clip that is shorter than a segment is padded with silence.
+
+    Args:
+        clips: The recordings, as `read` returns them.
+        sample_rate: The rate to resample to, in Hz.
+        length: The number of samples in a segment.
     """
 
     def __init__(self, clips: Iterable[Clip], *, sample_rate: int, length: int) -> None:
@@ -33,7 +38,11 @@ class Segments(Dataset[Tensor]):
         return int(self._ends[-1])
 
     def clip(self, index: int) -> Clip:
-        """The clip that an item is cut from."""
+        """Return the clip that an item is cut from.
+
+        Args:
+            index: The item's index, such as one of `run.indices`.
+        """
         return self._clips[self._clip_index(index)]
 
     def __getitem__(self, index: int) -> Tensor:

@@ -59,10 +59,15 @@ class TarShards(Dataset[Any]):
 
 
 class ShardSampler(Sampler[int]):
-    """A `sampler` that shuffles the shards, and then all the samples of `window` shards at a time.
+    """A `sampler` for a `DataLoader` that shuffles `TarShards` while it reads from only a few files at a time.
 
-    Every epoch has each sample once, and only `window` files are being read at any time. It draws from torch's global
-    generator, which `run.steps` seeds for each epoch, and a resume goes straight to its place.
+    It shuffles the shards, and then all the samples of `window` shards together. Every epoch has each sample once. It
+    draws from torch's global generator, which `run.steps` seeds for each epoch, and a resumed run goes straight to its
+    position.
+
+    Args:
+        shards: The data set to sample from.
+        window: How many shards are mixed at a time.
     """
 
     def __init__(self, shards: TarShards, window: int = 8) -> None:

@@ -70,7 +70,13 @@ def derived_metrics(media: Media) -> dict[str, Tensor]:
 
 
 class Audio(Media):
-    """A sound to log: `[samples]` or `[channels, samples]`, in [-1, 1] or as integer PCM. Louder samples saturate."""
+    """A sound to pass to `Run.log`. It is saved as a WAV file, and plays in the report and in TensorBoard.
+
+    Args:
+        wave: A tensor or array `[samples]` or `[channels, samples]`, as floats in [-1, 1] or as integer PCM. Louder
+            samples are clipped.
+        sample_rate: The wave's sample rate in Hz.
+    """
 
     _suffix = ".wav"
 
@@ -96,7 +102,12 @@ class Audio(Media):
 
 
 class Spectrogram(Media):
-    """A picture to log, from `[bins, frames]`. With a `target`, of any length, it shows target, output and error."""
+    """A spectrogram to pass to `Run.log`, which saves it as a picture.
+
+    Args:
+        output: A tensor or array `[bins, frames]`.
+        target: What the output should be, of any length. The picture then shows the target, the output and the error.
+    """
 
     def __init__(self, output: Any, target: Any = None) -> None:
         self._tensors = [_copy_as_float(each, "Spectrogram", 2).tensor for each in (output, target) if each is not None]
@@ -115,6 +126,9 @@ class Alignment(Media):
 
     `NAME/focus` is the mean of each frame's largest weight. `NAME/monotonicity` is the share of frames whose
     largest weight stays or moves on a little, times the share of the text that it travels.
+
+    Args:
+        weights: A tensor or array with one utterance's weights.
     """
 
     def __init__(self, weights: Any) -> None:
@@ -139,9 +153,11 @@ class Alignment(Media):
 
 
 class Image(Media):
-    """A picture to log, or a batch of them as a grid, in [0, 1] or as uint8.
+    """A picture to pass to `Run.log`, or a batch of pictures to show as a grid.
 
-    One is `[height, width]`, or has 1, 3 or 4 channels first or last. A batch has one more axis in front.
+    Args:
+        pixels: Floats in [0, 1], or uint8. One picture is `[height, width]`, or has 1, 3 or 4 channels as its first or
+            last axis. A batch has one more axis in front.
     """
 
     def __init__(self, pixels: Any) -> None:
@@ -162,7 +178,12 @@ class Image(Media):
 
 
 class Histogram(Media):
-    """The distribution of a tensor's or an array's values, to log. Those that are not finite are counted apart."""
+    """The distribution of some values, to pass to `Run.log`.
+
+    Args:
+        values: A tensor or array of any shape. NaN and infinity are counted separately.
+        bins: The number of bars.
+    """
 
     def __init__(self, values: Any, bins: int = 64) -> None:
         self._bins = require_int(bins, "Histogram's bins")
@@ -199,14 +220,15 @@ class RenderedFigure(Media):
 
 
 class Motion(Media):
-    """A moving skeleton to log: a `motion.Animation`, or joint positions `[frames, joints, 3]`, the root first.
-
-    Its first minute is kept, at up to 30 frames a second.
+    """A moving skeleton to pass to `Run.log`. Its first minute is kept, at up to 30 frames a second.
 
     Args:
-        frame_rate, parents: For positions: frames a second, and each joint's parent, -1 for the root.
-        target: What it should look like, in the same form; or the path that it should take, `[frames, 3]`.
-        up: `x`, `y`, `z`, `-x`, `-y` or `-z`. The default is y for positions, and found from an animation.
+        motion: A `motion.Animation`, or joint positions `[frames, joints, 3]` with the root joint first.
+        frame_rate: The frames a second. Give it only with positions.
+        parents: The index of each joint's parent, and -1 for the root. Give it only with positions.
+        target: What the motion should look like, in the same form, or the path that it should take, `[frames, 3]`.
+        up: The axis that points up, which is `x`, `y`, `z`, `-x`, `-y` or `-z`. For positions the default is `y`, and
+            for an animation it is detected.
     """
 
     def __init__(

@@ -21,9 +21,12 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 def history(folder: StrPath) -> dict[str, dict[int, float]]:
-    """Every number that a run has logged, as `{name: {step: value}}`. The run may still be training.
+    """Return every number that a run has logged, as `{name: {step: value}}`.
 
-    It warns of lines that are damaged, and of steps that are missing between others.
+    It warns of lines in the log that are damaged, and of steps that are missing between others.
+
+    Args:
+        folder: The run's folder. The run may still be training.
     """
     folder = Path(folder)
     if not (folder / NAME).is_file():

@@ -20,13 +20,23 @@ class Sink(Protocol):
     """
 
     def start(self, folder: Path, config: Mapping[str, Any], step: int) -> None:
-        """Called first. The run starts or resumes at `step`, which voids earlier rows of that step and later ones."""
+        """Prepare to receive rows. The run calls this once, before the other methods.
+
+        Args:
+            folder: The run's folder.
+            config: The run's config, as plain data.
+            step: The step at which the run starts or resumes. Earlier rows of that step and of later ones are void.
+        """
 
     def write(self, row: Mapping[str, Any]) -> None:
-        """Called with new entries of one step, as in `metrics.jsonl`, with `step` and `time`. A step may recur."""
+        """Receive newly logged values. One step may come in several rows.
+
+        Args:
+            row: The values by name, as in a line of `metrics.jsonl`, with `step` and `time`.
+        """
 
     def close(self) -> None:
-        """Called last, when the run closes."""
+        """Finish up. The run calls this last, when it closes."""
 
 
 def validate_sinks(sinks: Any) -> tuple[Sink, ...]:

@@ -33,12 +33,13 @@ class WorldTransform(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Animation:
-    """A skeleton and the values of its channels in each frame, as a BVH file holds them.
+    """A motion-capture clip as a BVH file holds it. `len` counts its frames, and a slice takes some of them.
 
     Attributes:
-        values: `[frames, channels]`, joint by joint. Rotations are in degrees. A position takes the place of the
-            joint's offset on its axis.
-        frame_rate: Frames a second.
+        skeleton: The joints that move.
+        values: The channels' values, `[frames, channels]`, joint by joint. Rotations are in degrees. A position takes
+            the place of the joint's offset on its axis.
+        frame_rate: The frames a second.
     """
 
     skeleton: Skeleton
@@ -64,11 +65,15 @@ class Animation:
         return Animation(self.skeleton, self.values[frames], self.frame_rate / abs(frames.step or 1))
 
     def positions(self) -> Floats:
-        """Every joint's position in the world, `[frames, joints, 3]`."""
+        """Return every joint's position in the world, `[frames, joints, 3]`."""
         return np.stack([joint.positions for joint in forward_kinematics(self)], 1)
 
     def resampled(self, frame_rate: float) -> "Animation":
-        """At another rate, from the same first frame. Rotations take the shortest way between their neighbours."""
+        """Return the animation at another frame rate, from the same first frame. Rotations take the shortest way.
+
+        Args:
+            frame_rate: The new frames a second.
+        """
         step = self.frame_rate / validate_frame_rate(frame_rate)
         if (len(self) - 1) / step * self.values.shape[1] > MAX_VALUES:
             raise DataError(f"{len(self):,} frames at {self.frame_rate:g} fps are too many at {frame_rate:g} fps.")
@@ -88,7 +93,7 @@ class Animation:
         return from_local_transforms(self.skeleton, joints, frame_rate)
 
     def mirrored(self) -> "Animation":
-        """With left and right exchanged, on the same skeleton.
+        """Return the animation with left and right exchanged, on the same skeleton.
 
         Raises:
             DataError: The joints' names tell no sides, or the rest pose is not symmetric.

@@ -10,13 +10,14 @@ from dalsegno.errors import ConfigError, DataError, require_int
 
 
 def conditions(poses: Tensor, control: Tensor, context: int) -> Tensor:
-    """A model's conditioning input for each frame t from `context` on: `[batch, frames - context, width]`.
+    """Return an autoregressive model's input for each frame t from `context` on, `[batch, frames - context, width]`.
 
-    That is poses t-context to t-1, then controls t-context to t, each flattened frame by frame.
+    That input is poses t-context to t-1, and then controls t-context to t, each flattened frame by frame.
 
     Args:
-        poses: `[batch, frames, P]`. The last frame is not used, and may be left out.
-        control: `[batch, frames, K]`.
+        poses: The true poses, `[batch, frames, P]`. The last frame is not used, and may be left out.
+        control: The control signal, `[batch, frames, K]`.
+        context: How many past frames the model takes.
     """
     context = _validate_inputs(poses, control, context)
     frames = control.shape[1] - context
@@ -39,16 +40,16 @@ def sample(
     temperature: float = 1.0,
     seed: int | None = None,
 ) -> Tensor:
-    """A pose for every frame of the control, `[batch, frames, P]`, with the dtype and on the device of `poses`.
+    """Generate motion frame by frame. The result is `[batch, frames, P]`, with the dtype and device of `poses`.
 
     Args:
-        step: Takes noise `[batch, P]` and one frame of `conditions`, and gives the next poses, `[batch, P]`.
-            It is called once for each frame, in order, so it may keep a state.
-        poses: `[batch, at least context, P]`. The first `context` begin the result.
-        control: `[batch, frames, K]`.
+        step: The model, as a function from noise `[batch, P]` and one frame of `conditions` to the next poses
+            `[batch, P]`. It is called once for each frame, in order, so it may keep a state.
+        poses: The poses to begin with, `[batch, at least context, P]`. The first `context` of them begin the result.
+        control: The control signal to follow, `[batch, frames, K]`.
         context: How many past frames the model takes. The default is all of `poses`.
         temperature: The noise's standard deviation. At 0 there is none.
-        seed: Gives the same noise on every device, and leaves the global random state alone.
+        seed: A seed gives the same noise on every device, and leaves the global random state alone.
     """
     context = _validate_inputs(poses, control, context)
     if not 0 <= temperature < math.inf:

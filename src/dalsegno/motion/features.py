@@ -33,12 +33,14 @@ _MAX_REST_POSE_GAP = (
 
 
 class EncodedMotion(NamedTuple):
-    """The result of `Features.encode`, and the arguments of `Features.decode`.
+    """The result of `Features.encode`, a named tuple whose fields are the arguments of `Features.decode`.
 
     Attributes:
-        poses: `[frames, features]`.
-        control: `[frames, 3]`: speed forward and to the left in units a second, and turning left in radians.
-        start: Where the path begins: two coordinates on the ground, and the heading.
+        poses: The body's pose in each frame, `[frames, features]`.
+        control: The path, `[frames, 3]`, as the speed forward and to the left in units a second, and the turning to the
+            left in radians.
+        frame_rate: The frames a second.
+        start: Where the path begins, as two coordinates on the ground and the heading.
     """
 
     poses: Floats
@@ -64,15 +66,15 @@ class PoseLayout(NamedTuple):
 
 
 class Features:
-    """An encoder from animations to poses and a control signal, and the decoder back.
+    """A converter between animations and what a motion model works with, which is poses and a control signal.
 
-    A pose is each joint's rotation vector, from its mean rotation, and then each movable joint's position.
-
-    The hips are relative to the smoothed path, so a pose says nothing of where the body is or which way it faces.
+    A pose is each joint's rotation vector, relative to its mean rotation, and then each movable joint's position. The
+    hips are relative to the smoothed path, so a pose says nothing of where the body is or which way it faces.
 
     Args:
-        animations: They give the mean rotations, and the commonest skeleton among them is used.
-        up: `x`, `y`, `z`, `-x`, `-y` or `-z`. The default is the way from the feet to the hips.
+        animations: The training clips. They give the mean rotations, and their commonest skeleton is used.
+        up: The axis that points up, which is `x`, `y`, `z`, `-x`, `-y` or `-z`. The default is the direction from the
+            feet to the hips.
     """
 
     def __init__(self, animations: Iterable[Animation], *, up: str | None = None) -> None:
@@ -88,18 +90,26 @@ class Features:
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> "Features":
-        """The inverse of `state_dict`."""
+        """Make a converter from a saved state, without the animations.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         features = cls.__new__(cls)
         features.load_state_dict(state)
         return features
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers and text, for `run.track` or JSON."""
+        """Return the state as plain numbers and text, for `Run.track` or JSON."""
         means = [mean.as_quat().tolist() for mean in self._mean_rotations]
         return {"version": VERSION, "skeleton": dataclasses.asdict(self.skeleton), "up": self.up, "means": means}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore what `state_dict` returned."""
+        """Restore the skeleton and the mean rotations.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         if state["version"] != VERSION:
             raise CheckpointError(f"The features have version {state['version']}, not {VERSION}. Upgrade dalsegno.")
         self._set_skeleton(Skeleton(**state["skeleton"]))
@@ -107,7 +117,11 @@ class Features:
         self._mean_rotations = _load_mean_rotations(state)
 
     def encode(self, animation: Animation) -> EncodedMotion:
-        """A skeleton with the same joints in another size or unit is scaled to this one."""
+        """Split an animation into poses and a control signal.
+
+        Args:
+            animation: A clip with the same joints. If its skeleton has another size or unit, it is scaled to this one.
+        """
         joints, path = self._relative_to_path(animation)
         rotations = [
             (mean.inv() * joints[j].rotation).as_rotvec()
@@ -119,7 +133,14 @@ class Features:
     def decode(
         self, poses: ArrayLike, control: ArrayLike, frame_rate: float, start: ArrayLike = (0, 0, 0)
     ) -> Animation:
-        """The inverse of `encode`."""
+        """Make an animation from poses and a control signal. This is the inverse of `encode`.
+
+        Args:
+            poses: The body's pose in each frame, `[frames, features]`.
+            control: The path, `[frames, 3]`, as in `EncodedMotion`.
+            frame_rate: The frames a second.
+            start: Where the path begins, as two coordinates on the ground and the heading.
+        """
         poses, control = as_floats(poses), as_floats(control)
         width = 3 * (len(self._rotating_joints) + len(self._translating_joints))
         if poses.shape[1:] != (width,) or control.shape != (len(poses), 3) or not len(poses):

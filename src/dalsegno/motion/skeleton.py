@@ -23,7 +23,8 @@ class Skeleton:
     """A hierarchy of joints, in the order of a BVH file. An End Site counts as a joint, named `PARENT_end`.
 
     Attributes:
-        parents: The index of each joint's parent; -1 for the root, which is first.
+        names: Each joint's name.
+        parents: The index of each joint's parent. The root comes first, and has -1.
         offsets: Each joint's position relative to its parent, at rest.
         channels: Each joint's channels in its own order, such as `("Zrotation", "Xrotation", "Yrotation")`.
     """

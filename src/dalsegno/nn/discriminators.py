@@ -136,11 +136,21 @@ class _MultiDiscriminator(nn.Module):
         self.discriminators = nn.ModuleList(sub_discriminators)
 
     def forward(self, wave: Tensor) -> Activations:
+        """Return a list for each sub-discriminator, with its layers' feature maps. The last of those is its score.
+
+        Args:
+            wave: A batch of waves, `[batch, samples]`.
+        """
         return [each(wave) for each in self.discriminators]
 
 
 class MultiPeriodDiscriminator(_MultiDiscriminator):
-    """HiFi-GAN's multi-period discriminator, which looks at every `period`-th sample. The defaults are the paper's."""
+    """HiFi-GAN's multi-period discriminator. The defaults give the published shapes and parameter names.
+
+    Args:
+        periods: Each period makes a sub-discriminator, which looks at samples that lie that far apart.
+        channels: The width of each strided convolution in a sub-discriminator.
+    """
 
     def __init__(
         self, periods: Sequence[int] = (2, 3, 5, 7, 11), channels: Sequence[int] = (32, 128, 512, 1024)
@@ -149,11 +159,13 @@ class MultiPeriodDiscriminator(_MultiDiscriminator):
 
 
 class MultiScaleDiscriminator(_MultiDiscriminator):
-    """HiFi-GAN's multi-scale discriminator, which looks at the wave at its rate, at half of it, and so on.
+    """HiFi-GAN's multi-scale discriminator. The defaults give the published shapes and parameter names.
 
-    `channels` is the first layer's width, a multiple of 16. The default sizes are the paper's. With
-    `legacy_spectral_norm` the first scale has `torch.nn.utils.spectral_norm`, as in the published code. Its power
-    iteration updates the two vectors in the opposite order to the parametrization's, and so gives other estimates.
+    Args:
+        scales: The number of sub-discriminators. They look at the wave at its own rate, at half of it, and so on.
+        channels: The first layer's width, a multiple of 16.
+        legacy_spectral_norm: Whether the first scale uses `torch.nn.utils.spectral_norm`, as the published code does.
+            That updates its two vectors in the opposite order to the parametrization, and so gives other estimates.
     """
 
     def __init__(self, scales: int = 3, channels: int = 128, *, legacy_spectral_norm: bool = False) -> None:
@@ -165,7 +177,12 @@ class MultiScaleDiscriminator(_MultiDiscriminator):
 
 
 class MultiResolutionDiscriminator(_MultiDiscriminator):
-    """A multi-resolution discriminator after UnivNet, which looks at magnitude spectrograms of several FFT sizes."""
+    """A multi-resolution discriminator after UnivNet, which looks at magnitude spectrograms of several FFT sizes.
+
+    Args:
+        fft_sizes: Each size makes a sub-discriminator.
+        channels: The width of a sub-discriminator's convolutions.
+    """
 
     def __init__(self, fft_sizes: Sequence[int] = (512, 1024, 2048), channels: int = 64) -> None:
         super().__init__(_ResolutionDiscriminator(n_fft, channels) for n_fft in fft_sizes)

@@ -11,12 +11,21 @@ from dalsegno.nn.discriminators import Activations
 
 
 def discriminator_loss(real: Activations, fake: Activations) -> Tensor:
-    """Least squares, summed over the sub-discriminators: real waves should score 1 and generated ones 0."""
+    """Return the discriminators' least-squares loss, summed over them. Real waves should score 1 and generated ones 0.
+
+    Args:
+        real: What the discriminators returned for real waves.
+        fake: What they returned for generated waves, which you have detached.
+    """
     return generator_loss(real) + _sum(layers[-1].float().square().mean() for layers in fake)
 
 
 def generator_loss(fake: Activations) -> Tensor:
-    """Least squares, summed over the sub-discriminators: the generator wants scores of 1."""
+    """Return the generator's least-squares loss, summed over the discriminators. Generated waves should score 1.
+
+    Args:
+        fake: What the discriminators returned for generated waves.
+    """
     return _sum((1 - layers[-1].float()).square().mean() for layers in fake)
 
 
@@ -31,7 +40,12 @@ def hinge_generator_loss(fake: Activations) -> Tensor:
 
 
 def feature_matching_loss(real: Activations, fake: Activations) -> Tensor:
-    """The mean absolute difference of activations, summed over all layers."""
+    """Return the mean absolute difference between the discriminators' feature maps, summed over all layers.
+
+    Args:
+        real: What the discriminators returned for real waves. No gradient flows into it.
+        fake: What they returned for generated waves.
+    """
     return _sum(
         functional.l1_loss(fake_layer.float(), real_layer.detach().float())
         for real_layers, fake_layers in zip(real, fake, strict=True)
@@ -40,9 +54,14 @@ def feature_matching_loss(real: Activations, fake: Activations) -> Tensor:
 
 
 def multi_resolution_stft_loss(wave: Tensor, target: Tensor, fft_sizes: Sequence[int] = (512, 1024, 2048)) -> Tensor:
-    """The mean absolute difference of square-rooted magnitudes, averaged over FFT sizes.
+    """Return the mean absolute difference between the square roots of two waves' STFT magnitudes.
 
-    Unlike spectral convergence it divides by nothing, so a silent target is ordinary input.
+    Unlike spectral convergence it divides by nothing, so the target may be silent.
+
+    Args:
+        wave: The generated waves, `[batch, samples]`.
+        target: The real waves, of the same shape.
+        fft_sizes: The FFT sizes to average the loss over.
     """
 
     def root_magnitude(x: Tensor, window: Tensor) -> Tensor:

@@ -19,12 +19,12 @@ DeviceLike = str | int | torch.device
 
 
 def choose_device(wanted: DeviceLike | Sequence[DeviceLike] = "auto", *, fallback: bool = True) -> torch.device:
-    """The device of that name or CUDA number, or the first of several that exists here.
-
-    `"auto"` is CUDA, else MPS, else the CPU. Under `torchrun`, `"auto"` and `"cuda"` are this rank's GPU.
+    """Return the device to compute on.
 
     Args:
-        fallback: If none exists, warn and return the CPU. Without it, that is an error.
+        wanted: A device's name, a GPU's number, or a list of those to try in order. `"auto"` is CUDA, else MPS, else
+            the CPU. Under `torchrun`, `"auto"` and `"cuda"` are this rank's GPU.
+        fallback: Whether to warn and return the CPU if this machine has no such device. Otherwise that is an error.
     """
     available = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if torch.backends.mps.is_available():
@@ -50,9 +50,14 @@ def choose_device(wanted: DeviceLike | Sequence[DeviceLike] = "auto", *, fallbac
 def to_device(
     data: Any, device: DeviceLike | None = None, *, dtype: torch.dtype | None = None, non_blocking: bool = False
 ) -> Any:
-    """`data` with its tensors and numeric arrays as tensors on `device`. Only floats are cast to `dtype`.
+    """Move all tensors in a batch to a device. Numeric arrays become tensors on the way.
 
-    It goes into mappings, lists, tuples and dataclasses, and keeps their types. Anything else passes through.
+    Args:
+        data: A tensor or array, or any nesting of mappings, lists, tuples and dataclasses. These keep their types, and
+            other objects pass through.
+        device: The device to move to. `None` leaves each tensor where it is.
+        dtype: The dtype to cast floating-point tensors to. Others keep theirs.
+        non_blocking: Whether to copy asynchronously, as in `Tensor.to`.
     """
 
     def move(value: Any) -> Any:

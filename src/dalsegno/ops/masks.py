@@ -10,29 +10,44 @@ _FIXED_POINT_ONE = 2**24  # Fractions of a frame are summed as whole numbers of 
 
 
 def length_mask(lengths: Tensor, size: int | None = None) -> Tensor:
-    """Bool `[..., size]`, true at the valid positions. Without `size`, the longest length is read off the device."""
+    """Return a bool mask `[..., size]` that is true at the valid positions, and false at the padding.
+
+    Args:
+        lengths: Each sequence's length.
+        size: The mask's width. The default is the longest length, and reading that waits for the device.
+    """
     lengths = as_lengths(lengths)
     return torch.arange(_max_length(lengths) if size is None else size, device=lengths.device) < lengths[..., None]
 
 
 def padding_mask(lengths: Tensor, min_size: int = 0) -> Tensor:
-    """Bool `[..., size]`, true at the padding. `size` is the longest length, and at least `min_size`."""
+    """Return a bool mask that is true at the padding, as `key_padding_mask` in PyTorch's attention takes it.
+
+    Args:
+        lengths: Each sequence's length.
+        min_size: The mask is as wide as the longest length, and at least this wide.
+    """
     return ~length_mask(lengths, max(_max_length(as_lengths(lengths)), min_size))
 
 
 def causal_mask(size: int, *, device: torch.device | str | None = None) -> Tensor:
-    """Bool `[size, size]`, true where a row may attend, as `scaled_dot_product_attention` takes it."""
+    """Return a bool mask `[size, size]`, true where a row may attend, as `scaled_dot_product_attention` takes it.
+
+    Args:
+        size: The sequence's length.
+        device: The device to make the mask on.
+    """
     return torch.ones(size, size, dtype=torch.bool, device=device).tril()
 
 
 def alignment_path(durations: Tensor, mask: Tensor) -> Tensor:
-    """Which token each frame belongs to, one-hot, with the shape and dtype of `mask`.
+    """Turn the tokens' durations into a one-hot alignment of frames to tokens, with the shape and dtype of `mask`.
 
     A fractional running total rounds up. Frames past the total are zero, and what does not fit is cut.
 
     Args:
-        durations: Frames for each token, `[..., tokens]`.
-        mask: `[..., frames, tokens]`, nonzero where both are valid.
+        durations: The number of frames for each token, `[..., tokens]`.
+        mask: A tensor `[..., frames, tokens]` that is nonzero where both the frame and the token are valid.
     """
     if mask.ndim < 2 or durations.shape != (*mask.shape[:-2], mask.shape[-1]):
         raise DataError(

@@ -11,9 +11,12 @@ from dalsegno.errors import DataError, require_int
 
 
 def accuracy(scores: Tensor, targets: Tensor, k: int = 1) -> Tensor:
-    """The percentage of `targets` among the `k` highest of their `scores` `[..., classes]`, as a 0-dim tensor.
+    """Return the top-k accuracy in percent, as a 0-dim tensor. It is NaN for an empty batch.
 
-    It is NaN for an empty batch.
+    Args:
+        scores: Logits or probabilities, `[..., classes]`.
+        targets: The index of each item's true class.
+        k: An item counts as right if its class is among this many highest scores.
     """
     k, classes = require_int(k, "k"), scores.shape[-1]
     if (targets.shape != scores.shape[:-1] and scores.ndim > 2) or targets.numel() * classes != scores.numel():
@@ -25,7 +28,10 @@ def accuracy(scores: Tensor, targets: Tensor, k: int = 1) -> Tensor:
 
 
 class Mean:
-    """A weighted mean of all values so far, or of the last `window`. Track it to have it survive a resume.
+    """A running weighted mean. Pass it to `Run.track` to have it survive a resume.
+
+    Args:
+        window: How many of the newest values to average. The default is all.
 
     Attributes:
         last: The newest value.
@@ -41,7 +47,12 @@ class Mean:
         self._terms: deque[tuple[float, float]] = deque(maxlen=self._window or 1)
 
     def update(self, value: float | Tensor, weight: float | Tensor = 1) -> None:
-        """Add a value, such as a batch's mean with the batch's size. A tensor is read off its device."""
+        """Add a value.
+
+        Args:
+            value: A number, or a tensor with one. Reading a tensor waits for its device.
+            weight: How much it counts, such as the size of the batch whose mean it is.
+        """
         self.last, weight = (float(each.item() if isinstance(each, Tensor) else each) for each in (value, weight))
         term = self.last * weight if weight else 0.0
         self._terms.append((term, weight) if self._window else (self.sum + term, self.count + weight))
@@ -62,9 +73,13 @@ class Mean:
         return self.sum / count if (count := self.count) else 0.0
 
     def state_dict(self) -> dict[str, Any]:
-        """The state that `run.track` saves."""
+        """Return the state that `Run.track` saves."""
         return {"last": self.last, "terms": list(self._terms)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore what `state_dict` returned."""
+        """Restore the values.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         self.last, self._terms = state["last"], deque(state["terms"], self._terms.maxlen)

@@ -14,7 +14,12 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTra
 
 
 def same_padding(kernel_size: int, dilation: int = 1) -> int:
-    """The padding on each side with which a convolution of stride 1 keeps its length."""
+    """Return the padding on each side with which a convolution of stride 1 keeps its input's length.
+
+    Args:
+        kernel_size: The convolution's kernel size. It is an error if the two sides would need different padding.
+        dilation: The convolution's dilation.
+    """
     total = dilation * (kernel_size - 1)
     if total % 2:
         raise ConfigError(
@@ -25,12 +30,21 @@ def same_padding(kernel_size: int, dilation: int = 1) -> int:
 
 
 def flat_padding(pairs: Sequence[Sequence[int]]) -> list[int]:
-    """A `(before, after)` pair for each axis, as the list that `torch.nn.functional.pad` takes."""
+    """Return padding as the flat list that `torch.nn.functional.pad` takes, which begins with the last axis.
+
+    Args:
+        pairs: A `(before, after)` pair for each axis, in the order of the axes.
+    """
     return [side for before, after in reversed(pairs) for side in (before, after)]
 
 
 def gated_tanh(x: Tensor, *, axis: int = 1) -> Tensor:
-    """WaveNet's gate: the tanh of the first half of the channels times the sigmoid of the second."""
+    """Apply WaveNet's gate, the tanh of the first half of the channels times the sigmoid of the second half.
+
+    Args:
+        x: A tensor with an even number of channels.
+        axis: The axis of the channels.
+    """
     if x.shape[axis] % 2:
         raise DataError(f"The gate needs an even number of channels on axis {axis}, not the shape {list(x.shape)}.")
     signal, gate = x.chunk(2, axis)
@@ -39,7 +53,13 @@ def gated_tanh(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @torch.no_grad()
 def init_weights(module: nn.Module, mean: float = 0.0, std: float = 0.01) -> None:
-    """Draw normal weights for every convolution in `module`, also under weight norm. Biases stay."""
+    """Draw the weights of every convolution from a normal distribution, also under weight norm.
+
+    Args:
+        module: The model, which is changed in place. Its biases and its other layers stay as they are.
+        mean: The distribution's mean.
+        std: The distribution's standard deviation.
+    """
     for layer in module.modules():
         if not isinstance(layer, _CONVOLUTIONS):
             continue
@@ -55,7 +75,13 @@ def init_weights(module: nn.Module, mean: float = 0.0, std: float = 0.01) -> Non
 
 
 class ModelSize(NamedTuple):
-    """The result of `model_size`. `bytes` covers parameters and buffers, and a tied weight counts once."""
+    """The result of `model_size`, a named tuple. Print it for a summary.
+
+    Attributes:
+        parameters: The number of parameter values. A tied weight counts once.
+        trainable: How many of those require gradients.
+        bytes: The memory that the parameters and buffers take.
+    """
 
     parameters: int
     trainable: int
@@ -66,7 +92,11 @@ class ModelSize(NamedTuple):
 
 
 def model_size(module: nn.Module) -> ModelSize:
-    """A module's `parameters`, its `trainable` ones, and its `bytes`. Print it for a summary."""
+    """Count a model's parameters and bytes.
+
+    Args:
+        module: The model to measure.
+    """
     weights = list(module.parameters())
     return ModelSize(
         sum(weight.numel() for weight in weights),

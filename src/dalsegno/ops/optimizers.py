@@ -14,10 +14,15 @@ from dalsegno.errors import ConfigError
 def clip_gradients(
     weights: Iterable[Tensor] | nn.Module | Optimizer, limit: float | None, *, norm_type: float = 2
 ) -> Tensor:
-    """Clamp each gradient element to `±limit`, and return the total norm from before, as a 0-dim tensor.
+    """Clip gradients by value, and return their total norm from before the clipping, as a 0-dim tensor.
 
-    `limit=None` only measures. If a gradient is not finite, neither is the norm, and nothing is clamped: so the
-    fault stays visible, to you and to a `GradScaler`.
+    If a gradient is not finite, neither is the norm, and nothing is clipped. So the fault stays visible, to you and to
+    a `GradScaler`.
+
+    Args:
+        weights: Parameters, or a module or an optimizer that has them.
+        limit: Each element of a gradient is clamped to `±limit`. `None` only measures the norm.
+        norm_type: The order of the norm.
     """
     if limit is not None and not limit > 0:
         raise ConfigError(f"The gradient limit must be above 0, or None to measure alone, not {limit}.")
@@ -50,6 +55,10 @@ def scale_lr(optimizer: Optimizer, factor: float) -> list[float]:
     """Multiply every group's learning rate, and return the new rates.
 
     A scheduler that computes rates from its base ones, such as `LambdaLR`, undoes this at its next step.
+
+    Args:
+        optimizer: The optimizer whose rates to change.
+        factor: What to multiply them by, such as 0.5.
     """
     if not 0 <= factor < math.inf:
         raise ConfigError(f"A learning rate's factor must be a number of at least 0, such as 0.5, not {factor}.")

@@ -14,16 +14,24 @@ from dalsegno.ops.masks import as_lengths
 
 
 class PaddedBatch(NamedTuple):
-    """The result of `pad`: a batch of padded sequences, and the int64 length of each."""
+    """The result of `pad`, a named tuple.
+
+    Attributes:
+        values: The padded sequences, with the batch as the first axis.
+        lengths: Each sequence's length before padding, as int64 `[batch]`.
+    """
 
     values: Tensor
     lengths: Tensor
 
 
 def pad(items: Iterable[Any], value: float = 0, *, axis: int = -1) -> PaddedBatch:
-    """Tensors or arrays as `(values, lengths)`, padded at the end of their time `axis`. Zero is loud in a log-mel.
+    """Stack sequences of different lengths into a batch, padding each at its end.
 
-    The dtype is the widest of the items', and the device is the first item's.
+    Args:
+        items: Tensors or arrays. The batch gets the widest of their dtypes, and the first one's device.
+        value: What to pad with. For log-mels use the value of silence, since 0 is loud there.
+        axis: The items' time axis.
     """
     tensors = [item if isinstance(item, Tensor) else torch.from_numpy(np.array(item)) for item in items]
     if not tensors:
@@ -53,15 +61,27 @@ def pad(items: Iterable[Any], value: float = 0, *, axis: int = -1) -> PaddedBatc
 
 
 def pad_batches(items: Sequence[Any], batch_size: int, value: float = 0, *, axis: int = -1) -> list[PaddedBatch]:
-    """Groups of `batch_size` items in order, each padded to its own longest. The last may be smaller."""
+    """Split sequences into batches in their order, and pad each batch to its own longest sequence.
+
+    Args:
+        items: Tensors or arrays.
+        batch_size: The number of items in a batch. The last batch may have fewer.
+        value: What to pad with.
+        axis: The items' time axis.
+    """
     size = require_int(batch_size, "batch_size")
     return [pad(items[start : start + size], value, axis=axis) for start in range(0, len(items), size)]
 
 
 def slice_segments(x: Tensor, starts: Tensor, size: int, *, lengths: Tensor | None = None, value: float = 0) -> Tensor:
-    """`size` frames from each row's start: `[batch, ..., time]` to `[batch, ..., size]`.
+    """Cut one segment from each row of a batch, and return them as `[batch, ..., size]`.
 
-    Frames outside `x`, or past a row's entry in `lengths`, are `value`.
+    Args:
+        x: The batch, `[batch, ..., time]`.
+        starts: The first frame of each row's segment, `[batch]`.
+        size: The number of frames in a segment.
+        lengths: Each row's length without its padding, `[batch]`.
+        value: What stands for frames that are outside `x` or past a row's length.
     """
     starts = _require_one_per_row(starts, x, "starts")
     time = x.shape[-1]
@@ -83,7 +103,17 @@ def slice_segments(x: Tensor, starts: Tensor, size: int, *, lengths: Tensor | No
 def random_segments(
     x: Tensor, size: int, *, lengths: Tensor | None = None, value: float = 0, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
-    """A segment of each row, and its int64 start, uniform over all that fit. A short row starts at 0, and is padded."""
+    """Cut a random segment from each row of a batch, and return the segments and their int64 starts.
+
+    Every segment that fits is equally likely. A row that is too short starts at 0, and is padded.
+
+    Args:
+        x: The batch, `[batch, ..., time]`.
+        size: The number of frames in a segment.
+        lengths: Each row's length without its padding, `[batch]`.
+        value: What to pad a short row with.
+        generator: The source of the random starts. The default is torch's global one.
+    """
     if isinstance(size, Tensor) and size.ndim:
         raise DataError("random_segments takes the size second. Write random_segments(x, size, lengths=lengths).")
     time = x.shape[-1]

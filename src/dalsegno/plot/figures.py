@@ -20,7 +20,15 @@ def spectrogram(
     vmax: float | None = None,
     to: StrPath = "figure",
 ) -> Any:
-    """`[bins, frames]`, with low bins at the bottom and a colour bar."""
+    """Draw a spectrogram with its low bins at the bottom, and a colour bar.
+
+    Args:
+        values: A tensor or array `[bins, frames]`.
+        title: The text above the figure.
+        vmin: The value at the bottom of the colour scale. The default is the lowest value.
+        vmax: The value at its top. The default is the highest value.
+        to: `"figure"` returns a matplotlib figure, `"array"` its pixels, and a path writes that file.
+    """
     grid = canvas.as_grid(values, _SPECTROGRAM_AXES)
     figure, (axes,) = canvas.new_figure(1, 1, (10, 2.4 if title else 2), title)
     figure.colorbar(canvas.draw_heat_map(axes, grid, vmin, vmax), pad=0.01)
@@ -37,7 +45,16 @@ def comparison(
     vmax: float | None = None,
     to: StrPath = "figure",
 ) -> Any:
-    """Target, output and absolute error from the top, on the target's scale. Their lengths may differ."""
+    """Draw a target spectrogram, a model's output and their absolute difference, one below the other.
+
+    Args:
+        output: A tensor or array `[bins, frames]`.
+        target: What the output should be. Its length may differ.
+        title: The text above the figure.
+        vmin: The value at the bottom of the colour scale. The default is the target's lowest value.
+        vmax: The value at its top. The default is the target's highest value.
+        to: `"figure"` returns a matplotlib figure, `"array"` its pixels, and a path writes that file.
+    """
     output_grid, target_grid = canvas.as_grid(output, _SPECTROGRAM_AXES), canvas.as_grid(target, _SPECTROGRAM_AXES)
     if len(output_grid) != len(target_grid):
         raise DataError(
@@ -62,7 +79,14 @@ def comparison(
 def panels(
     arrays: Any, *, labels: Sequence[str] | None = None, title: str | None = None, to: StrPath = "figure"
 ) -> Any:
-    """Two-dimensional arrays side by side, each on its own scale, with the first row at the bottom."""
+    """Draw heat maps side by side, each on its own colour scale and with its first row at the bottom.
+
+    Args:
+        arrays: A list of two-dimensional tensors or arrays.
+        labels: A heading for each of them.
+        title: The text above the figure.
+        to: `"figure"` returns a matplotlib figure, `"array"` its pixels, and a path writes that file.
+    """
     grids = [
         canvas.as_grid(each, "[rows, columns] for each panel")
         for each in _split_into_panels(arrays, labels, panel_ndim=2)
@@ -77,7 +101,14 @@ def panels(
 def alignment(
     weights: Any, *, tokens: Sequence[str] | None = None, title: str | None = None, to: StrPath = "figure"
 ) -> Any:
-    """Attention `[frames, tokens]` from 0 to 1, with time to the right and the text going up."""
+    """Draw attention weights, with time going to the right and the text going up.
+
+    Args:
+        weights: A tensor or array `[frames, tokens]`, with values from 0 to 1.
+        tokens: The tokens' names, to write along the axis.
+        title: The text above the figure.
+        to: `"figure"` returns a matplotlib figure, `"array"` its pixels, and a path writes that file.
+    """
     grid = canvas.as_grid(weights, "[frames, tokens]").T
     if tokens is not None and len(tokens) != len(grid):
         raise DataError(f"There are {len(tokens)} tokens for weights [frames, tokens] of {list(grid.T.shape)}.")
@@ -92,7 +123,14 @@ def alignment(
 def probabilities(
     arrays: Any, *, labels: Sequence[str] | None = None, title: str | None = None, to: StrPath = "figure"
 ) -> Any:
-    """A heat map from 0 to 1 for an array, or for each of a list. Leading axes become rows: frame 1 and up."""
+    """Draw probabilities as heat maps from 0 to 1, with a row for each frame and a column for each class.
+
+    Args:
+        arrays: A tensor or array `[..., classes]`, or a list of them. All leading axes count as frames.
+        labels: A heading for each of them.
+        title: The text above the figure.
+        to: `"figure"` returns a matplotlib figure, `"array"` its pixels, and a path writes that file.
+    """
     grids = [np.atleast_1d(canvas.as_array(each)) for each in _split_into_panels(arrays, labels, panel_ndim=None)]
     figure, rows = canvas.new_figure(len(grids), 1, (5, 5 * len(grids)), title)
     for index, (axes, grid) in enumerate(zip(rows, grids, strict=True)):

@@ -17,14 +17,16 @@ from dalsegno.run import resume
 
 
 def load(path: StrPath, at: int | str = "latest") -> Checkpoint:
-    """Open a run or its mirror's URL, a checkpoint, an export, or another project's. No code in it runs.
+    """Read a checkpoint without opening a run. No code in the file is executed.
 
     Args:
-        at: `"latest"`, `"best"`, a step, or the label of a pinned checkpoint. If the latest is damaged, the
-            one before it is used, with a warning.
+        path: A run's folder or its mirror's URL, one checkpoint's folder, an exported model, or another project's
+            checkpoint file.
+        at: Which of a run's checkpoints to read: `"latest"`, `"best"`, a step, or the label of a pinned one. If the
+            latest is damaged, the one before it is read, with a warning.
 
     Raises:
-        CheckpointError: The request cannot be met.
+        CheckpointError: There is no such checkpoint, or it cannot be read.
     """
     if (url := to_url(path)) is None:
         return load_filtered(Path(path).expanduser(), at, lambda name, kind: True)

@@ -35,29 +35,31 @@ _REPEATS_TO_WARN_OF = 3
 
 
 class Run:
-    """A training run that can be killed anywhere, and resumes from its folder with bit-identical results.
+    """A training run, which seeds your loop, logs it, saves its checkpoints and resumes it after any interruption.
 
-    Creating one locks the folder and seeds `random`, NumPy and torch, so build models afterwards. Use it
-    in a `with` block, or call `close`. Under `torch.distributed`, every rank creates it and closes it.
+    Creating one seeds `random`, NumPy and torch, so build your models afterwards. Use it in a `with` block, or call
+    `close`. Under `torch.distributed`, every rank creates it and closes it.
 
     Args:
-        folder: A new or empty folder, or that of a run to resume.
-        config: A mapping, dataclass, pydantic model or `argparse.Namespace` to record. A resume with
-            other values is refused.
-        save_every: A number of steps, a time such as `"10min"`, or `None` for forced saves only.
-        keep: Which checkpoints stay.
-        best: `lowest(name)` or `highest(name)` of a logged value.
-        deterministic: Use PyTorch's deterministic algorithms, which exact resume needs on CUDA.
-        allow_changes: Dotted config keys that may differ between launches, and `"track.NAME"` for objects
-            that may come or go.
-        restart: Move the old run into `earlier/`, and begin anew.
-        sinks: Further receivers of logged rows, such as `WandB`.
-        media_budget: Bytes, or a size such as `"500MB"`, for samples in `media/` and in TensorBoard's files together.
-            Past it, old samples are thinned evenly.
-        time_limit: Seconds, or a time such as `"8h"`, counted from now. The first step to end after it is saved, and
-            the process exits with status 75, as on SIGTERM, unless the loop ends with that step anyway.
-        mirror: A URL such as `"s3://bucket/runs/v1"`, or a folder, that gets the checkpoints and the log in the
-            background. A machine that lacks the run resumes from there.
+        folder: Where the run keeps its checkpoints and logs. If the folder is new or empty, training starts from the
+            beginning. If it holds a run, training resumes from the newest checkpoint.
+        config: Your hyperparameters, as a mapping, dataclass, pydantic model or `argparse.Namespace`. They are saved
+            with the run, and resuming with other values is an error.
+        seed: The number from which all of the run's random draws are derived.
+        save_every: How often to save: a number of steps, a time such as `"10min"`, or `None` for no periodic saves.
+        keep: Which checkpoints to keep. The others are deleted as new ones are saved.
+        best: `lowest(name)` or `highest(name)`, to save and keep the step at which that logged value is best.
+        deterministic: Whether to use PyTorch's deterministic algorithms, which exact resume needs on CUDA.
+        allow_changes: The config keys that may change when the run resumes, such as `"optim.lr"`. `"track.NAME"` lets a
+            tracked object be added or removed.
+        restart: Whether to move an existing run into the subfolder `earlier/` and start from the beginning.
+        sinks: Other destinations for logged values, such as `WandB`.
+        media_budget: The disk space for logged audio and images, TensorBoard's copies included, in bytes or as in
+            `"500MB"`. Beyond it, older samples are thinned evenly.
+        time_limit: How long this process may train, in seconds or as in `"8h"`. If the loop has not ended by then, it
+            finishes its step, saves, and exits with status 75.
+        mirror: A URL such as `"s3://bucket/runs/v1"`, or a second folder, to which the checkpoints and the log are
+            copied in the background. A machine that lacks the run resumes from that copy.
     """
 
     def __init__(
@@ -128,23 +130,23 @@ class Run:
 
     @property
     def step(self) -> int:
-        """The step under way, from 1. Outside the loop, the last one done; after a stage, that stage's last."""
+        """The current step, counted from 1. Outside the loop, it is the last step of the stage that has just ended."""
         repeated_step = self._progress.repeated_step
         return self._progress.step if repeated_step is None else repeated_step
 
     @property
     def epoch(self) -> int:
-        """The epoch of this step, from 1."""
+        """The epoch of the current step, counted from 1."""
         return self._progress.position.epoch
 
     @property
     def epoch_ended(self) -> bool:
-        """Whether this step has its epoch's last batch."""
+        """Whether the current step has the last batch of its epoch."""
         return self._progress.epoch_ended
 
     @property
     def last(self) -> bool:
-        """Whether this is the planned last step."""
+        """Whether the current step is the last one that `until` or `epochs` allows."""
         return self._progress.last
 
     @property
@@ -157,25 +159,30 @@ class Run:
 
     @property
     def elapsed(self) -> float:
-        """Seconds spent over all launches, without the work that a kill lost."""
+        """The seconds that the run has taken over all its launches, without the work that an interruption lost."""
         return self._progress.elapsed
 
     @property
     def resumed(self) -> bool:
-        """Whether this launch found a checkpoint."""
+        """Whether the folder had a checkpoint to resume from."""
         return self._progress.resumed
 
     def every(self, n: int) -> bool:
-        """Whether the step is a multiple of `n`."""
+        """Return whether the current step is a multiple of `n`.
+
+        Args:
+            n: The interval in steps.
+        """
         if type(n) is not int or n <= 0:
             n = require_int(n, "The n of run.every(n)")
         return self.step % n == 0
 
     def track(self, /, **objects: Any) -> None:
-        """Save these objects in every checkpoint, and restore them now if the run resumes.
+        """Save these objects in every checkpoint, and restore them now if the run resumes. Call it outside the loop.
 
-        Each has `state_dict` and `load_state_dict`, or is a random generator or a dict. Call it before the loop,
-        or between two stages.
+        Args:
+            **objects: Each object under a name of your choice, as in `model=model`. It has `state_dict` and
+                `load_state_dict`, or is a random generator or a dict.
         """
         self._require_open()
         if self._progress.is_in_stage:
@@ -194,18 +201,17 @@ class Run:
         weights: Mapping[str, float] | None = None,
         fast_forward: bool = True,
     ) -> Iterator[Any]:
-        """The batches that are still to train on, or without a loader the step numbers.
-
-        A mapping of loaders gives a mapping of batches, and its first loader counts the epochs. A call that follows a
-        finished loop begins the next stage.
+        """Iterate over the batches that remain, epoch after epoch. A call after a finished loop begins a new stage.
 
         Args:
-            until: The last step, counted over all launches and stages.
-            epochs: This stage's last epoch. With neither, the loop runs until `stop`.
-            accumulate: Give lists of this many batches, fewer at the end of an epoch.
-            on_skip: Called in place of the loop's body, at a step that `dalsegno skip` has named.
-            weights: How often each loader of a mapping is drawn. A step then gets one `(name, batch)`.
-            fast_forward: Whether a resume reads a stream that cannot skip again, to find its place.
+            loader: A `DataLoader` or another iterable. A mapping of loaders yields a mapping of batches, and its first
+                loader counts the epochs. Without a loader, the step numbers are yielded.
+            until: The step to end with, counted over all launches and stages.
+            epochs: The epoch to end this stage with. With neither limit, the loop runs until you call `stop`.
+            accumulate: Yield lists of this many batches, for gradient accumulation. An epoch's last may be shorter.
+            on_skip: A function to call in place of the loop's body, at a step that `dalsegno skip` has named.
+            weights: How often to draw each loader of a mapping. Each step then gets one `(name, batch)` pair.
+            fast_forward: Whether to resume a stream that cannot seek by reading it again up to its position.
         """
         self._require_open()
         if self._stages.pass_finished_stage({"until": until, "epochs": epochs}):
@@ -221,12 +227,11 @@ class Run:
         return self._loop.start(plan, self._closer.exit_unfinished, on_skip)
 
     def log(self, values: Mapping[str, Any]) -> None:
-        """Record numbers, 0-dim tensors, text, tables, matplotlib figures and media such as `Audio`.
+        """Record values for the current step. Before the loop that is step 0, and after it the last step.
 
-        A table is a list of dicts, and a nested mapping gives `group/name`.
-
-        Values logged before the loop belong to step 0, so a run that resumes later has them already. Values
-        logged after it join the last step.
+        Args:
+            values: Names with their numbers, 0-dim tensors, text, tables (lists of dicts), matplotlib figures or media
+                such as `Audio`. A nested mapping gives names such as `group/name`.
         """
         self._require_open()
         if self._progress.phase is LoopPhase.LOOP:
@@ -243,7 +248,12 @@ class Run:
             self._coordinator.flush_late_metrics()
 
     def info(self, message: Any, all_ranks: bool = False) -> None:
-        """Print text, or a mapping as lines, to standard error and `log.txt`. Other ranks print only if asked."""
+        """Print a message to standard error, and write it to the run's `log.txt`.
+
+        Args:
+            message: Text, or a mapping to print with a line for each key.
+            all_ranks: Whether every rank prints its message, and not only rank 0.
+        """
         if self._ranks.primary:
             self._coordinator.info(format_message(message))
         elif all_ranks:
@@ -251,7 +261,7 @@ class Run:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Tracked modules in eval mode, no gradients and the same random stream every time; all put back after."""
+        """Open a block for validation, with tracked modules in eval mode, no gradients and fixed random draws."""
         registry = self._checkpointer.registry
         modules, generators = registry.instances_of(torch.nn.Module), registry.instances_of(torch.Generator)
         modes = [(submodule, submodule.training) for module in modules for submodule in module.modules()]
@@ -270,7 +280,11 @@ class Run:
                     submodule.train(training)
 
     def save(self, pin: str | None = None) -> None:
-        """Save at the end of this step, or at once outside the loop. A `pin` labels it, and it is never pruned."""
+        """Save a checkpoint at the end of the current step, or at once outside the loop.
+
+        Args:
+            pin: A label. The checkpoint is then never deleted, and `load(folder, at=label)` opens it.
+        """
         self._require_open()
         self._checkpointer.request_save(pin)
 

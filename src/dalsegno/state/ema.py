@@ -22,14 +22,15 @@ _Slot = tuple[dict[str, Any], str]
 
 
 class EMA:
-    """An exponential moving average of a module's parameters, kept as a float32 shadow, with copies of its buffers.
+    """An exponential moving average of a module's weights, which usually generates better than the weights do.
 
-    Its state dict has the module's own keys, so it loads straight into the module. The shadow follows the
-    module to another device.
+    Parameters are averaged in float32, and buffers are copied. The state dict has the module's own keys, so it loads
+    straight into the module. The average follows the module to another device.
 
     Args:
-        decay: Each update moves the shadow by `1 - decay` of its distance to the weights.
-        warmup: Start with a smaller decay, `(1 + n) / (10 + n)` at update n, so that the initial weights fade fast.
+        module: The model to average.
+        decay: The share of the old average that each update keeps, from 0 to 1.
+        warmup: Whether to limit the decay to `(1 + n) / (10 + n)` at update n, so that the initial weights fade fast.
     """
 
     def __init__(self, module: nn.Module, decay: float = 0.999, warmup: bool = False) -> None:
@@ -71,7 +72,7 @@ class EMA:
 
     @torch.no_grad()
     def update(self) -> None:
-        """Move the shadow toward the weights. Call it after the optimiser's step."""
+        """Move the average toward the module's weights. Call it after the optimizer's step."""
         if self._is_applied:
             raise ConfigError("ema.update() was called inside ema.applied(). Move it out of that block.")
         self._updates += 1
@@ -91,7 +92,7 @@ class EMA:
         self._copies = [tensor.detach().clone() for tensor in _read_slots(self._copied_slots)]
 
     def reset(self) -> None:
-        """Start again from the module's weights as they are now, like a new EMA. The warmup begins again too."""
+        """Start the average again from the module's current weights. The warm-up begins again too."""
         if self._is_applied:
             raise ConfigError("ema.reset() was called inside ema.applied(). Move it out of that block.")
         self._reshard()
@@ -103,7 +104,7 @@ class EMA:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Give the module the averaged weights for a block, and its own back afterwards."""
+        """Open a block in which the module has the averaged weights. It gets its own back afterwards."""
         slots, was_applied = self._averaged_slots + self._copied_slots, self._is_applied
         self._reshard()
         own = [tensor.detach().clone() for tensor in _read_slots(slots)]
@@ -126,7 +127,7 @@ class EMA:
                 submodule.reshard()
 
     def state_dict(self) -> OrderedDict[str, Any]:
-        """The module's state dict with averaged weights. The count of updates is kept in its `_metadata`."""
+        """Return the module's state dict with the averaged weights. Its `_metadata` holds the number of updates."""
         live = unwrap.state_dict(self._module, keep_vars=True)
         averages = dict(
             zip(
@@ -142,7 +143,11 @@ class EMA:
 
     @torch.no_grad()
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take a state dict of this class, or of the module."""
+        """Restore the average.
+
+        Args:
+            state: A state dict of an `EMA`, or of the module itself.
+        """
         own = self.state_dict()
         if unmatched := sorted(own.keys() ^ state.keys()):
             raise CheckpointError(

@@ -62,20 +62,26 @@ def warm_start(
     rows: Mapping[str, Rows] | None = None,
     skip: Iterable[str] = (),
 ) -> WarmStartReport:
-    """Load weights that were saved from a similar model. Call it before `run.track`, so that a resume outranks it.
+    """Load the weights of a similar model into a module, even if some layers differ in name or size.
 
-    DDP and `torch.compile` wrappers, and the spelling of weight norm and spectral norm, may differ on either side.
-    An `EMA` of the module that has not been updated yet starts from the new weights.
+    Call it before `run.track`, so that a resumed run's own weights replace these. DDP and `torch.compile` wrappers, and
+    the spelling of weight norm and spectral norm, may differ on either side. An `EMA` of the module that has not been
+    updated yet starts from the new weights.
 
     Args:
+        module: The model to load the weights into.
         state: A state dict, such as `load(path)["generator"]`.
-        rename: Prefixes in the state, each with the module's: `{"dec": "decoder"}`. `""` is the root.
-        rows: For a table such as `"embedding.weight"`, the symbols or speakers of its rows in the state and in the
-            module, each a list or a mapping from name to row. Rows are carried over by name.
-        skip: Prefixes or patterns such as `"*.bias"` to leave out, whichever side has them.
+        rename: Prefixes of names in the state, each with the module's prefix, as in `{"dec": "decoder"}`. The prefix
+            `""` is the root.
+        rows: For a table such as `"embedding.weight"`, a pair with the symbols or speakers of its rows in the state and
+            in the module. Each is a list, or a mapping from name to row. Rows are then copied by name.
+        skip: Prefixes, or patterns such as `"*.bias"`, of tensors to leave out, whichever side has them.
+
+    Returns:
+        A report to print. Its attributes `loaded`, `renamed`, `resized` and `skipped` name the tensors.
 
     Raises:
-        CheckpointError: A tensor of either side would be left unloaded. The module is then unchanged.
+        CheckpointError: A tensor on either side has no match. The module is then unchanged.
     """
     report, unmatched = load_matching(
         module, state, rename or {}, rows or {}, [skip] if isinstance(skip, str) else list(skip)

@@ -19,7 +19,14 @@ MAX_CHARACTERS = 100_000
 
 
 class FrontendOutput(NamedTuple):
-    """What a `Frontend` returns: the `text` as given, `normalized` to words, and the `pronunciation` for a model."""
+    """What a `Frontend` returns, a named tuple.
+
+    Attributes:
+        text: The text as it was given.
+        language: The language that it was read in, `"zh"`, `"en"` or `"ipa"`.
+        normalized: The text with its numbers and abbreviations written out as words.
+        pronunciation: What a model reads. `Symbols.encode` turns it into ids.
+    """
 
     text: str
     language: str
@@ -86,6 +93,11 @@ class Frontend:
         self._matcher = overrides.LexiconMatcher(entries, str if language == "en" else mandarin.to_simplified)
 
     def __call__(self, text: str) -> FrontendOutput:
+        """Normalize a text and give its pronunciation.
+
+        Args:
+            text: Up to 100,000 characters, which may include pronunciations in braces.
+        """
         if len(text) > MAX_CHARACTERS:
             raise DataError(f"The text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. Split it.")
         if self._language == "ipa":

@@ -50,9 +50,14 @@ def _describe_position(symbol: str, offset: int, source: str | FrontendOutput) -
 
 
 class Symbols:
-    """A symbol table, with the symbols in the order of their ids. Track it, and it is saved with the model.
+    """A table that gives each symbol of a pronunciation an id. Pass it to `Run.track` to save it with the model.
 
-    By default it has all that `Frontend` writes, and padding is 0. A table without `<pad>` gets it as its last id.
+    Args:
+        names: The symbols in the order of their ids. The default has all that `Frontend` writes, with the padding at 0.
+            A table without `<pad>` gets it as its last symbol.
+
+    Attributes:
+        pad_id: The id to pad batches with.
     """
 
     def __init__(self, names: Iterable[str] = STANDARD) -> None:
@@ -69,7 +74,11 @@ class Symbols:
 
     @classmethod
     def read(cls, path: files.StrPath) -> Self:
-        """From a JSON file with `VOCAB` or `IVOCAB`, as Tacotron2-Mandarin writes it. Every id stays as it is."""
+        """Read a table from a file, keeping every id as it is.
+
+        Args:
+            path: A JSON file with `VOCAB` or `IVOCAB`, as Tacotron2-Mandarin writes it.
+        """
         text = files.read_text(Path(path), max_bytes=2**22, error=DataError)
         try:
             content = {key.upper(): value for key, value in json.loads(text).items()}
@@ -95,10 +104,13 @@ class Symbols:
         return len(self.names)
 
     def encode(self, source: str | FrontendOutput) -> list[int]:
-        """The ids of a pronunciation, or of what a `Frontend` returned.
+        """Return the ids of a pronunciation's symbols.
+
+        Args:
+            source: A pronunciation, or what a `Frontend` returned.
 
         Raises:
-            DataError: It names each unknown symbol and its position.
+            DataError: The table lacks some symbols. The message names each with its position.
         """
         if unknown := self.unknown(source):
             raise DataError(
@@ -108,13 +120,21 @@ class Symbols:
         return [self._ids[name] for _, name in split(source if isinstance(source, str) else source.pronunciation)]
 
     def unknown(self, source: str | FrontendOutput) -> list[str]:
-        """Each symbol that the table lacks, with its first position."""
+        """Return a description of each symbol that the table lacks, with its first position.
+
+        Args:
+            source: A pronunciation, or what a `Frontend` returned.
+        """
         found = split(source if isinstance(source, str) else source.pronunciation)
         firsts = {name: offset for offset, name in reversed(found) if name not in self._ids}
         return [_describe_position(name, firsts[name], source) for name in sorted(firsts, key=firsts.__getitem__)[:100]]
 
     def decode(self, ids: Any) -> list[str]:
-        """The symbols for a list, array or tensor of ids, without padding."""
+        """Return the symbols that ids stand for, without the padding.
+
+        Args:
+            ids: A list, array or tensor of ids.
+        """
         numbers = ids.tolist() if hasattr(ids, "tolist") else list(ids)
         for position, number in enumerate(numbers, 1):
             if not (hasattr(number, "__index__") and 0 <= number < len(self)):
@@ -122,11 +142,15 @@ class Symbols:
         return [self.names[number] for number in numbers if number != self.pad_id]
 
     def state_dict(self) -> dict[str, Any]:
-        """The state that `run.track` saves."""
+        """Return the state that `Run.track` saves."""
         return {"version": _VERSION, "names": list(self.names)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore what `state_dict` returned."""
+        """Restore the table.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         if state["version"] > _VERSION:
             raise CheckpointError("The symbol table was written by a later dalsegno. Upgrade to read it.")
         self._set_names(list(state["names"]))

@@ -11,13 +11,13 @@ from dalsegno.data.check_report import Requirements
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AudioData:
-    """Recordings, in any layout that `dalsegno.data.read` takes.
+    """A declaration that a recipe trains on recordings, in any layout that `dalsegno.data.read` takes.
 
     Attributes:
-        sample_rate: Gives the model's sample rate for a config.
-        text: Whether a clip without a transcript is dropped.
-        demo: Writes the data that is used without `--data` into a folder, and returns the path to read. The default
-            is a small synthetic corpus.
+        sample_rate: A function that takes the recipe's config and returns the model's sample rate.
+        text: Whether the recipe needs transcripts. A clip without one is then dropped.
+        demo: A function that writes data into a folder and returns the path to read, for training without `--data`. The
+            default writes a small corpus of synthetic speech.
     """
 
     sample_rate: Callable[[Any], int]
@@ -27,19 +27,23 @@ class AudioData:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MotionData:
-    """BVH files, in and below a folder. `demo` is as in `AudioData`; without one, `--data` is required."""
+    """A declaration that a recipe trains on the BVH files in and below a folder.
+
+    Attributes:
+        demo: A function that writes data, as in `AudioData`. Without one, `--data` is required.
+    """
 
     demo: Callable[[Path], Path] | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FileData:
-    """Files of a recipe's own format, in and below a folder. Folders such as `train` and `val` are splits.
+    """A declaration that a recipe trains on files of its own format. Folders such as `train` and `val` are splits.
 
     Attributes:
-        suffixes: The endings of its files, such as `".npy"`.
-        seconds: Opens a file and returns its length. If it raises, the file is reported and left out.
-        demo: As in `AudioData`. Without one, `--data` is required.
+        suffixes: The endings of its files, such as `[".npy"]`.
+        seconds: A function that opens a file and returns its length. If it raises, the file is reported and left out.
+        demo: A function that writes data, as in `AudioData`. Without one, `--data` is required.
     """
 
     suffixes: Sequence[str]

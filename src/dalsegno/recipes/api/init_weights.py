@@ -13,12 +13,12 @@ from dalsegno.state.warm_start import Rows, StateDictMismatch, load_matching
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InitWeights:
-    """The checkpoint of `--init`, to take a model's first weights from. Only the engine makes one.
+    """The model that `--init` names, from which a trainer takes its first weights. Only dalsegno makes one.
 
     Attributes:
-        weights: The state dict of the recipe's model.
-        metadata: That model's, as `Recipe.fit_metadata` found it.
-        checkpoint: All of it, for parts such as discriminators, which an export or a published model lacks.
+        weights: That model's state dict.
+        metadata: That model's metadata, as `Recipe.fit_metadata` found it.
+        checkpoint: The whole checkpoint, for parts such as discriminators. An export or a published model lacks those.
     """
 
     weights: Mapping[str, Any]
@@ -38,9 +38,15 @@ class InitWeights:
         rows: Mapping[str, Rows] | None = None,
         skip: Sequence[str] = (),
     ) -> None:
-        """Load `state` as `warm_start` does, honouring the user's `init_skip`, and say what was done.
+        """Load weights as `warm_start` does, leaving out what the user's `init_skip` names, and print what was done.
 
-        If `state` is `None`, or the user skips `name`, the module keeps its weights.
+        Args:
+            name: The module's name in messages and in `init_skip`.
+            module: The module to load the weights into.
+            state: Its state dict. With `None`, the module keeps the weights that it has.
+            rename: Prefixes of names to replace, as for `warm_start`.
+            rows: Tables whose rows are copied by name, as for `warm_start`.
+            skip: Prefixes or patterns of tensors to leave out, as for `warm_start`.
         """
         self._matched.add(name)
         if state is None:

@@ -20,7 +20,9 @@ _registered: dict[str, "Recipe"] = {}
 def register(name: str, recipe: "Recipe") -> None:
     """Make a recipe known to this process alone, as in a notebook. A package declares an entry point instead.
 
-    A name may be registered again, but not one that an installed package has.
+    Args:
+        name: The name to train it by. It may be registered again, but no installed package may have it.
+        recipe: The recipe's declaration.
     """
     if name in _entry_points():
         raise ConfigError(f"{package_of(name)} has a recipe named '{name}' already. Register yours under another name.")

@@ -44,7 +44,7 @@ class TrainContext:
     _optimizer_step: OptimizerStep
 
     def autocast(self) -> torch.autocast:
-        """The context for forward passes, at the config's `precision`."""
+        """Return the context manager for forward passes, which applies the config's `precision`."""
         return self._optimizer_step.autocast()
 
     def backward_and_step(
@@ -58,6 +58,12 @@ class TrainContext:
         """Backpropagate the sum of the named losses to the optimizer's parameters alone, and update those.
 
         It scales the loss, accumulates gradients, averages them over all ranks and clips their norm to `max_norm`.
+
+        Args:
+            losses: Each term of the loss under its name, by which it is reported if it is not finite.
+            optimizer: The optimizer to step.
+            scheduler: A learning-rate scheduler to step after each update.
+            max_norm: The largest norm that the gradients may have together.
 
         Returns:
             Whether the weights changed. They do not while gradients accumulate, or if one is not finite.
@@ -84,21 +90,38 @@ class Trainer(abc.ABC):
 
     @abc.abstractmethod
     def training_step(self, batch: Any, step: int) -> Mapping[str, Any]:
-        """Train on a batch, and return what to log. With `accumulate`, it is called for each batch of the step."""
+        """Train on a batch, and return the values to log. With `accumulate`, it is called for each batch of a step.
+
+        Args:
+            batch: A batch of the data set's items, on the CPU.
+            step: The current step, counted from 1.
+        """
 
     @abc.abstractmethod
     def validate(self, step: int) -> Mapping[str, Any]:
-        """Return held-out metrics and samples, to log under `val/`. Only rank 0 runs it, so it must change no state."""
+        """Return held-out metrics and samples, to log under `val/`. Only rank 0 runs it, so it must change no state.
+
+        Args:
+            step: The number of steps trained so far.
+        """
 
     def on_validation_end(self, metrics: Mapping[str, float], step: int) -> str | None:
         """Act on the numbers from `validate`, on every rank. To stop early, return the reason.
 
         It follows only the validations at multiples of `validate_every`, so extending a run changes nothing.
+
+        Args:
+            metrics: The numbers of this validation, by name.
+            step: The number of steps trained so far.
         """
         return None
 
     def init_weights(self, init: InitWeights) -> None:
-        """Take the first weights from `--init`. By default they go to the only tracked module."""
+        """Take the first weights from `--init`. By default they go to the only tracked module.
+
+        Args:
+            init: The model that `--init` names.
+        """
         modules = {name: value for name, value in self.tracked.items() if isinstance(value, nn.Module)}
         if len(modules) != 1:
             raise ConfigError(
@@ -109,6 +132,10 @@ class Trainer(abc.ABC):
         init.load(name, module, init.weights)
 
     def clip(self, index: int) -> Clip | None:
-        """The clip behind an item, to name when its batch goes wrong. By default the data set's `clip` tells."""
+        """Return an item's clip, to name when its batch goes wrong. By default the data set's `clip` method is asked.
+
+        Args:
+            index: The item's index in `dataset`.
+        """
         find_clip = getattr(self.dataset, "clip", None)
         return find_clip(index) if find_clip else None

@@ -42,18 +42,22 @@ def train(
     sinks: Iterable[ds.Sink] = (),
     mirror: StrPath | None = None,
 ) -> None:
-    """Train a recipe, as `dalsegno train` does. If `out` holds a run already, that run is resumed.
+    """Train a recipe, as `dalsegno train` does.
 
     Args:
-        recipe: A registered recipe's name.
-        out: The run's folder.
-        data: A folder or a list. Without it, the recipe's demo data.
-        val_data: Held-out data. Without it, about a tenth of `data`.
-        preset: One of the recipe's presets.
-        config: A YAML or JSON5 file, or a mapping, with values to put over the preset.
-        overrides: Values such as `"optim.lr=1e-4"`, which go over everything else.
-        init: A model to take the first weights from.
-        restart, allow_changes, time_limit, sinks, mirror: As for `Run`.
+        recipe: The recipe's name, such as `"vocoder"`.
+        out: The folder for the run's checkpoints, logs and report. If it holds a run already, that run is resumed.
+        data: A folder of recordings, or a file that lists them. The default is the recipe's synthetic demo data.
+        val_data: The recordings to validate on. By default, about a tenth of `data` is held out.
+        preset: The name of a set of config values to start from, such as `"tiny"`, `"small"` or `"base"`.
+        config: A YAML or JSON5 file, or a mapping, with values that replace the preset's.
+        overrides: Values such as `"optim.lr=1e-4"`, which replace all others.
+        init: A model to fine-tune, from which the first weights are taken.
+        restart: Whether to move an existing run into the subfolder `earlier/` and start from the beginning.
+        allow_changes: The config keys that may differ from those of the run that is resumed.
+        time_limit: How long to train before saving and exiting with status 75, in seconds or as in `"8h"`.
+        sinks: Other destinations for logged values, such as `WandB`.
+        mirror: A URL or a second folder to copy the checkpoints and the log to, as for `Run`.
     """
     folder = Path(out).expanduser()
     options = {"preset": preset, "data": data, "val_data": val_data, "init": init}

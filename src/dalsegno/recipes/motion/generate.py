@@ -56,7 +56,14 @@ class MotionGenerator:
         temperature: float = inference.TEMPERATURE,
         seed: int = 0,
     ) -> motion.Animation:
-        """A frame for each row of `control`. That and `start` are as in `motion.Features.decode`."""
+        """Generate an animation that follows a control signal.
+
+        Args:
+            control: The speed forward, the speed to the left and the turning to the left in each frame, `[frames, 3]`.
+            start: Where the path begins, as two coordinates on the ground and the heading.
+            temperature: How much the motion varies. At 0 there is no noise.
+            seed: The seed of the noise.
+        """
         control = as_floats(control)
         if control.shape[1:] != (3,) or not len(control) or not np.isfinite(control).all():
             raise DataError(f"walk takes finite control of shape [frames, 3], not {list(control.shape)}.")
@@ -71,10 +78,12 @@ class MotionGenerator:
     def generate(
         self, source: str, out: Path, *, temperature: float = inference.TEMPERATURE, seed: int = 0
     ) -> list[Path]:
-        """Walk along a BVH file's path, through a table of waypoints, or do so for each file in a folder.
+        """Generate motion along a path, as `dalsegno generate` does, and return the paths that were written.
 
         Args:
-            temperature: How much the samples vary.
+            source: A BVH file whose path to follow, a table of waypoints, or a folder of those.
+            out: The BVH file or the folder to write.
+            temperature: How much the motion varies. At 0 there is no noise.
             seed: The seed of the noise.
         """
 
@@ -96,7 +105,11 @@ class MotionGenerator:
         )
 
     def evaluate(self, clips: Sequence[Clip]) -> dict[str, Any]:
-        """The negative log-likelihood, and how fast the feet slide along the clips' paths; each with its baseline."""
+        """Return the negative log-likelihood, and how fast the feet slide, each with its baseline.
+
+        Args:
+            clips: The BVH files to measure on.
+        """
         encoded = (data.encode_clip(clip, self._scaler) for clip in clips)
         amounts = {"clips": len(clips), "seconds": round(sum(clip.seconds for clip in clips), 2)}
         return amounts | inference.compute_metrics(self._flow, self._scaler, encoded)

@@ -54,7 +54,16 @@ class TextToSpeech:
         speed: float = 1,
         pause: float = _PAUSE,
     ) -> Tensor:
-        """The wave for a text of any length, on the CPU. The options are those of `generate`."""
+        """Return the whole wave for a text, on the CPU.
+
+        Args:
+            text: What to say. It may have any length.
+            speaker: The name of the speaker, if the model has several.
+            vocoder: A loaded vocoder, which turns the mels into sound. Without one, Griffin-Lim does.
+            seed: The seed of the decoder's dropout, which varies the delivery.
+            speed: The speaking rate, from 0.25 to 4. The pitch stays the same.
+            pause: The seconds of silence between sentences.
+        """
         return torch.cat(list(self.stream(text, speaker=speaker, vocoder=vocoder, seed=seed, speed=speed, pause=pause)))
 
     def stream(
@@ -67,7 +76,16 @@ class TextToSpeech:
         speed: float = 1,
         pause: float = _PAUSE,
     ) -> Iterator[Tensor]:
-        """The wave of `speak`, a phrase at a time. The text is checked at once, and each phrase is made on demand."""
+        """Yield the wave of `speak` a phrase at a time. The text is checked at once, and each phrase made on demand.
+
+        Args:
+            text: What to say. It may have any length.
+            speaker: The name of the speaker, if the model has several.
+            vocoder: A loaded vocoder, which turns the mels into sound. Without one, Griffin-Lim does.
+            seed: The seed of the decoder's dropout, which varies the delivery.
+            speed: The speaking rate, from 0.25 to 4. The pitch stays the same.
+            pause: The seconds of silence between sentences.
+        """
         to_wave = mel_to_wave(self.mel, vocoder)
         return self._stream(self._phraser, self._speaker_id(speaker), to_wave, seed, speed, pause, text)
 
@@ -83,13 +101,15 @@ class TextToSpeech:
         speed: float = 1,
         pause: float = _PAUSE,
     ) -> list[Path]:
-        """Speak `source`: a text, `-` for standard input, a `.txt` file, or a folder of those.
+        """Speak into audio files, as `dalsegno generate` does, and return the paths that were written.
 
         Args:
-            speaker: Who is to be heard.
+            source: A text, `-` for standard input, a `.txt` file, or a folder of those.
+            out: The audio file or the folder to write.
+            speaker: The name of the speaker, if the model has several.
             vocoder: The model that turns mels into sound. Without one, Griffin-Lim does.
             seed: The seed of the decoder's dropout, which varies the delivery.
-            lexicon: A file of words and their pronunciations, put over the model's own.
+            lexicon: A file of words and their pronunciations, which take precedence over the model's own.
             speed: The speaking rate, from 0.25 to 4. The pitch stays the same.
             pause: The seconds of silence between sentences.
         """
@@ -101,11 +121,13 @@ class TextToSpeech:
     def evaluate(
         self, clips: Sequence[Clip], *, vocoder: Path | MelVocoder | None = None, whisper: str | None = None
     ) -> dict[str, Any]:
-        """Speak each clip's text. Under `real` is the recognizer's error on the clips' own mels, vocoded alike.
+        """Speak each clip's text, and return the metrics that `dalsegno evaluate` prints.
 
-        Beside the predicted `quality` stand that of the `recordings`, and that of `griffin_lim` on their own mels.
+        Under `real` is the recognizer's error on the clips' own mels, vocoded alike. Beside the predicted `quality`
+        stand that of the `recordings`, and that of `griffin_lim` on their own mels.
 
         Args:
+            clips: The transcribed recordings to measure on.
             vocoder: The model that turns mels into sound. Without one, Griffin-Lim does.
             whisper: The speech recognizer, by its Hugging Face name or folder, or none.
         """

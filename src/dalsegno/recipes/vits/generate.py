@@ -40,7 +40,12 @@ class VitsVoice:
         self._built: tuple[float | None, Synthesizer] | None = None
 
     def speak(self, text: str, **options: Any) -> Tensor:
-        """The wave for a text of any length, on the CPU. The options are those of `stream`."""
+        """Return the whole wave for a text, on the CPU.
+
+        Args:
+            text: What to say. It may have any length.
+            **options: The options of `stream`.
+        """
         return torch.cat(list(self.stream(text, **options)))
 
     def stream(
@@ -55,9 +60,17 @@ class VitsVoice:
         duration_noise: float | None = None,
         seed: int = 0,
     ) -> Iterator[Tensor]:
-        """The wave of each sentence, with the pause after it. The options are those of `generate`.
+        """Yield the wave of each sentence, with the pause after it, on demand. The text is checked at once.
 
-        The text is checked at once, and each sentence is made on demand.
+        Args:
+            text: What to say. It may have any length.
+            speaker: The speaker's name or number, if the voice has several.
+            likeness: From 0, the base voice, to 1, the fine-tuned one. Lower values may sound cleaner.
+            speed: The speaking rate, from 0.25 to 4. The pitch stays the same.
+            pause: The seconds of silence between sentences.
+            noise: How much the sound varies, from 0 to 2. The default is the voice's own, usually 0.667.
+            duration_noise: How much the rhythm varies, from 0 to 2. The default is the voice's own, usually 0.8.
+            seed: The seed of both kinds of noise.
         """
         speech_output.check_timing(speed, pause)
         scales, speaker_id = self._scales(speed, noise, duration_noise), self._speaker_id(speaker)
@@ -77,17 +90,19 @@ class VitsVoice:
         seed: int = 0,
         lexicon: Path | None = None,
     ) -> list[Path]:
-        """Speak `source`: a text, `-` for standard input, a `.txt` file, or a folder of those.
+        """Speak into audio files, as `dalsegno generate` does, and return the paths that were written.
 
         Args:
-            speaker: Who is to be heard, by name or number.
+            source: A text, `-` for standard input, a `.txt` file, or a folder of those.
+            out: The audio file or the folder to write.
+            speaker: The speaker's name or number, if the voice has several.
             likeness: From 0, the base voice, to 1, the fine-tuned one. Lower values may sound cleaner.
             speed: The speaking rate, from 0.25 to 4. The pitch stays the same.
             pause: The seconds of silence between sentences.
             noise: How much the sound varies, from 0 to 2. The default is the voice's own, usually 0.667.
             duration_noise: How much the rhythm varies, from 0 to 2. The default is the voice's own, usually 0.8.
             seed: The seed of both kinds of noise.
-            lexicon: A file of words and their pronunciations, put over the voice's own.
+            lexicon: A file of words and their pronunciations, which take precedence over the voice's own.
         """
         speech_output.check_timing(speed, pause)
         scales, speaker_id = self._scales(speed, noise, duration_noise), self._speaker_id(speaker)
@@ -100,11 +115,19 @@ class VitsVoice:
         return speech_output.speak_to_files(source, out, stream, self.sample_rate)
 
     def phonemes(self, text: str) -> list[str]:
-        """What `speak` makes of a text: a string of phonemes for each sentence."""
+        """Return how `speak` would pronounce a text, as a string of phonemes for each sentence.
+
+        Args:
+            text: The text to pronounce.
+        """
         return ["".join(sentence) for sentence in split_sentences(self._phonemizer, text)]
 
     def apply_lexicon(self, text: str) -> str:
-        """The text to give Piper, which has no lexicon, so that it says these words as this voice does."""
+        """Return the text to give Piper, which has no lexicon, so that it says the words as this voice does.
+
+        Args:
+            text: A text that may have words from the voice's lexicon.
+        """
         return self._phonemizer.lexicon.apply(text)
 
     def evaluate(
@@ -115,9 +138,10 @@ class VitsVoice:
         recognizer: str | None = None,
         max_clips: int = 50,
     ) -> dict[str, Any]:
-        """Speak each clip's text, and judge that beside the base voice's speech and the recordings.
+        """Speak each clip's text, and return its metrics beside those of the base voice and of the recordings.
 
         Args:
+            clips: The transcribed recordings to measure on.
             likeness: From 0, the base voice, to 1, the fine-tuned one.
             recognizer: A Whisper or wav2vec 2.0 model, by its Hugging Face name or folder, or none.
             max_clips: The most clips to use, evenly spaced.

@@ -22,7 +22,11 @@ from dalsegno.recipes.vocoder.recordings import covering_mel, covering_mel_block
 
 
 class Vocoder:
-    """A trained generator with its `mel` definition."""
+    """A trained vocoder, which turns log-mel spectrograms into sound.
+
+    Attributes:
+        mel: The settings of the spectrograms that it takes, with its sample rate.
+    """
 
     def __init__(
         self, config: VocoderConfig, weights: Mapping[str, Any], metadata: Mapping[str, Any], device: torch.device
@@ -34,17 +38,30 @@ class Vocoder:
         self._generator.to(device).eval()
 
     def synthesise(self, log_mel: Tensor) -> Tensor:
-        """The wave for a log-mel `[n_mels, frames]` of the definition `mel`, on the CPU, in bounded memory."""
+        """Return the wave for a spectrogram of any length, on the CPU.
+
+        Args:
+            log_mel: A log-mel `[n_mels, frames]` with the settings of `mel`.
+        """
         if log_mel.ndim != 2 or len(log_mel) != self.mel.n_mels or not log_mel.numel():
             raise DataError(f"This vocoder takes a log-mel of [{self.mel.n_mels}, frames], not {list(log_mel.shape)}.")
         return model.synthesize(self._generator, log_mel.float())
 
     def synthesize(self, log_mel: Tensor) -> Tensor:
-        """The same as `synthesise`."""
+        """Do the same as `synthesise`.
+
+        Args:
+            log_mel: A log-mel `[n_mels, frames]` with the settings of `mel`.
+        """
         return self.synthesise(log_mel)
 
     def generate(self, source: str, out: Path) -> list[Path]:
-        """Resynthesise a recording, voice a `.npy` log-mel, or do so for each file in a folder."""
+        """Synthesize audio files, as `dalsegno generate` does, and return the paths that were written.
+
+        Args:
+            source: A recording to rebuild from its spectrogram, a `.npy` file with a log-mel, or a folder of those.
+            out: The audio file or the folder to write.
+        """
 
         def convert(path: Path, target: Path) -> None:
             encoding.output_format(target)
@@ -61,7 +78,11 @@ class Vocoder:
         )
 
     def evaluate(self, clips: Sequence[Clip]) -> dict[str, Any]:
-        """Predicted quality, STOI and the mean absolute error of natural-log mels; all also for Griffin-Lim."""
+        """Return the predicted quality, STOI and the mean absolute error of natural-log mels, beside Griffin-Lim's.
+
+        Args:
+            clips: The recordings to measure on.
+        """
         judge = quality.evaluation_judge()
         meters = {
             name: quality.QualityMeter(judge, self.mel.sample_rate) for name in ("model", "griffin_lim", "recordings")

@@ -55,10 +55,15 @@ class VoiceConverter:
         seed: int = 0,
         encoder: str | None = None,
     ) -> Tensor:
-        """`[samples]` at `sample_rate` in the voice of `speaker`, as long, as loud, and `transpose` semitones higher.
+        """Return a wave in another speaker's voice, with the same length and loudness.
 
-        With a `vocoder`, that voices the result's mel. Without one, this is the synthesiser's own wave. `encoder`
-        is where the content encoder is, if it has moved since training.
+        Args:
+            wave: Mono float samples `[samples]`, at `sample_rate`.
+            speaker: The name of the speaker to convert to.
+            transpose: The semitones to raise the pitch by.
+            vocoder: A loaded vocoder, to turn the result's mel into sound. Without one, the synthesizer is heard.
+            seed: The seed of the noise.
+            encoder: Where the content encoder is, if it has moved since training.
         """
         samples = framing.validate_wave(wave, self.sample_rate, 1, "A voice")
         conversion = self._build_conversion(speaker, transpose, vocoder, seed, encoder)
@@ -76,13 +81,15 @@ class VoiceConverter:
         seed: int = 0,
         encoder: str | None = None,
     ) -> list[Path]:
-        """Convert a recording, or each one in a folder.
+        """Convert audio files, as `dalsegno generate` does, and return the paths that were written.
 
         Args:
-            speaker: Who is to be heard.
-            transpose: Semitones to raise the pitch by.
-            vocoder: The model that voices the result's mel, after the refiner if there is one. Without one, the
-                synthesiser is heard.
+            source: A recording, or a folder of them.
+            out: The audio file or the folder to write.
+            speaker: The name of the speaker to convert to.
+            transpose: The semitones to raise the pitch by.
+            vocoder: The model that turns the result's mel into sound, after the refiner if there is one. Without one,
+                the synthesizer is heard.
             seed: The seed of the noise.
             encoder: Where the content encoder is, if it has moved since training.
         """
@@ -108,11 +115,12 @@ class VoiceConverter:
         whisper: str | None = None,
         encoder: str | None = None,
     ) -> dict[str, Any]:
-        """How well each stage rebuilds the clips, follows a pitch, and turns one speaker into another.
+        """Measure how well each stage rebuilds the clips, follows a pitch, and turns one speaker into another.
 
         Args:
-            vocoder: The model that voices the result's mel, after the refiner if there is one.
-            whisper: The speech recogniser, by its Hugging Face name or folder, or none.
+            clips: The recordings to measure on.
+            vocoder: The model that turns the result's mel into sound, after the refiner if there is one.
+            whisper: The speech recognizer, by its Hugging Face name or folder, or none.
             encoder: Where the content encoder is, if it has moved since training.
         """
         vocoder = vocoding.load_vocoder(vocoder, self._device)
