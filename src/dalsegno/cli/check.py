@@ -45,36 +45,26 @@ def check(
     html: Path | None = None,
     json: bool = False,
 ) -> int:
-    """Describe a data set, and list the problems found in it. The status is 1 if there are errors.
+    """Describe a data set and list its problems. The exit status is 1 if any of them is an error.
 
-    Parameters
-    ----------
-    data
-        A folder of recordings, a list of them, or a folder of BVH files.
-    overrides
-        Config values, as key=value.
-    val_data
-        Held-out recordings, to check along with them.
-    recipe
-        Check against this recipe, and say how much it would keep.
-    preset
-        The recipe's preset.
-    config
-        A recipe's config, or any other that has a sample rate.
-    columns
-        The list's columns where they are ambiguous, such as path,speaker,-,text.
-    listen
-        Also hear each clip with a speech recogniser, to find wrong texts and other voices, and rank the clips.
-    language
-        For --listen, a code such as en or de. The default is the list's, or a guess from the letters of the texts.
-    recognizer
-        For --listen, a CTC model's Hugging Face name or folder. English uses facebook/wav2vec2-base-960h.
-    whisper
-        For --listen, a Whisper model's name or folder. Other languages than English use openai/whisper-small.
-    html
-        Write a page to this file, on which the suspects can be heard.
-    json
-        Print JSON.
+    Args:
+        data: A folder of recordings, a file that lists them, or a folder of BVH files.
+        overrides: Config values to change, each as key=value.
+        val_data: The recordings that you will validate on, to check them as well.
+        recipe: Also check what this recipe needs, and say how much of the data it would keep.
+        preset: The preset of that recipe to check against.
+        config: A config file to check against. It may be a recipe's, or any other that has a sample rate.
+        columns: The columns of the list file, such as path,speaker,-,text, if they cannot be detected.
+        listen: Also run a speech recognizer on each clip, to find wrong transcripts and other voices, and rank the
+            clips.
+        language: The language for --listen, as a code such as en or de. The default is the list's, or else a guess from
+            the letters of the transcripts.
+        recognizer: The CTC model for --listen, by its Hugging Face name or folder. The default for English is
+            facebook/wav2vec2-base-960h.
+        whisper: The Whisper model for --listen, by its name or folder. The default for languages other than English is
+            openai/whisper-small.
+        html: Write a page to this file, on which you can listen to the doubtful clips.
+        json: Print the result as JSON.
     """
     from dalsegno.data import checking
     from dalsegno.data.audio_stats import AudioStatsCache

@@ -21,22 +21,15 @@ def config(
     flatten: bool = False,
     json: bool = False,
 ) -> None:
-    """Print a config with all that it inherits and the overrides.
+    """Print a config file's final values, after all that it inherits and any overrides.
 
-    Parameters
-    ----------
-    file
-        A YAML or JSON5 file; or a run or a checkpoint, for the config that belongs to it.
-    overrides
-        Values, as key=value.
-    origins
-        Show which file set each value.
-    lowercase
-        Put all keys in lower case.
-    flatten
-        Put the keys of all sections side by side.
-    json
-        Print JSON. NaN and infinity are text there.
+    Args:
+        file: A YAML or JSON5 file. A run or a checkpoint stands for the config that was saved with it.
+        overrides: Values to change, each as key=value.
+        origins: Show which file and line set each value.
+        lowercase: Put all keys in lower case.
+        flatten: Move the keys of all sections to the top level.
+        json: Print the result as JSON, with NaN and infinity as text.
     """
     from dalsegno.config import loading, sources
     from dalsegno.config.values import dotted_key

@@ -10,19 +10,14 @@ from dalsegno.terminal import echo
 
 
 def import_(old: Path, /, *renames: str, out: Path, at: str = "latest") -> None:
-    """Make a run for your loop to resume, from another project's checkpoint. That is not touched.
+    """Turn another project's checkpoint into a run that your own loop can resume. The original is not changed.
 
-    Parameters
-    ----------
-    old
-        The checkpoint, or its run's folder.
-    renames
-        Each as old=new, with a name that inspect shows and the name that your loop tracks. old.child=new takes part
-        of a module, and old= leaves one out.
-    out
-        The new run's folder.
-    at
-        latest, best or a step.
+    Args:
+        old: The checkpoint, or the folder of its run.
+        renames: Objects to rename, each as old=new, from a name that "dalsegno inspect" shows to the name that your
+            loop tracks. old.child=new takes part of a module, and old= leaves an object out.
+        out: The folder for the new run.
+        at: Which checkpoint of a folder to take: latest, best or a step.
     """
     from dalsegno.tools import import_run
 
@@ -53,24 +48,18 @@ def export(
     trained: bool = False,
     **options: RecipeOption,
 ) -> None:
-    """Write one model as a slim file.
+    """Write a model to a file of its own, without the optimizer and the rest of the training state.
 
-    Parameters
-    ----------
-    run
-        A run, a checkpoint, an export or another project's checkpoint.
-    out
-        .safetensors (with the config inside), .pt (a plain state dict), .json, or a recipe's own: .onnx, a folder.
-    name
-        The tracked module to write. The default is the EMA.
-    at
-        best, latest, a step or a label. The default is the best if there is one, or with --average the latest.
-    average
-        Write the mean of this many checkpoints, ending with that one.
-    trained
-        Leave out the frozen weights. If --out is a folder, write the adapter there as peft does.
-    options
-        The options of a recipe's own format. "dalsegno recipes NAME" lists them.
+    Args:
+        run: A run's folder, a checkpoint, an exported model or another project's checkpoint.
+        out: The file to write. Its ending chooses the format: .safetensors (with the config inside), .pt (a plain state
+            dict) or .json. Some recipes also write .onnx, or a folder.
+        name: The tracked module to write. The default is the moving average of the weights (the EMA).
+        at: Which checkpoint to use: best, latest, a step or a label. The default is the best if there is one, and with
+            --average the latest.
+        average: Write the mean of this many checkpoints, the last of which is that of --at.
+        trained: Leave out the frozen weights. If --out is a folder, the adapter is written there as peft writes it.
+        options: The options of a recipe's own format. "dalsegno recipes NAME" lists them.
     """
     from dalsegno.recipes.engine.export import export_model
 

@@ -19,20 +19,13 @@ def generate(
 ) -> None:
     """Make audio or motion with a trained model.
 
-    Parameters
-    ----------
-    model
-        A run, a checkpoint or an export.
-    input
-        What the model takes: a file, a folder of such files, or text.
-    out
-        The file to write, or a folder.
-    at
-        best, latest, a step or a label. The default is the best if there is one.
-    device
-        auto, cpu, cuda, cuda:N or mps.
-    options
-        The recipe's own options, such as --speaker, --vocoder or --seed. "dalsegno recipes NAME" lists them.
+    Args:
+        model: A run's folder, a checkpoint or an exported model.
+        input: What the model works from, which is a text, a file or a folder of files.
+        out: The file to write, or a folder for several.
+        at: Which checkpoint to use: best, latest, a step or a label. The default is the best, if there is one.
+        device: Where to compute: auto, cpu, cuda, cuda:N or mps.
+        options: The recipe's own options, such as --speaker, --vocoder or --seed. "dalsegno recipes NAME" lists them.
     """
     from dalsegno.recipes.engine.loaded_model import LoadedModel
     from dalsegno.recipes.engine.options import parse_options
@@ -58,24 +51,16 @@ def evaluate(
     json: bool = False,
     **options: RecipeOption,
 ) -> None:
-    """Measure a trained model on its held-out clips.
+    """Measure a trained model on the clips that were held out from its training.
 
-    Parameters
-    ----------
-    model
-        A run, a checkpoint or an export.
-    data
-        Other clips to measure on.
-    columns
-        Their list's columns where they are ambiguous, such as path,speaker,-,text.
-    at
-        best, latest, a step or a label. The default is the best if there is one.
-    device
-        auto, cpu, cuda, cuda:N or mps.
-    json
-        Print JSON.
-    options
-        The recipe's own options, such as --vocoder or --whisper. "dalsegno recipes NAME" lists them.
+    Args:
+        model: A run's folder, a checkpoint or an exported model.
+        data: Other recordings to measure on, as a folder or a file that lists them.
+        columns: The columns of the list file, such as path,speaker,-,text, if they cannot be detected.
+        at: Which checkpoint to use: best, latest, a step or a label. The default is the best, if there is one.
+        device: Where to compute: auto, cpu, cuda, cuda:N or mps.
+        json: Print the result as JSON.
+        options: The recipe's own options, such as --vocoder or --whisper. "dalsegno recipes NAME" lists them.
     """
     from dalsegno.recipes.engine.loaded_model import LoadedModel
     from dalsegno.recipes.engine.options import parse_options
@@ -89,12 +74,10 @@ def evaluate(
 
 
 def recipes(name: str | None = None, /) -> None:
-    """List the installed recipes, or show one's presets and options.
+    """List the installed recipes, or show the presets and options of one.
 
-    Parameters
-    ----------
-    name
-        The recipe to show.
+    Args:
+        name: The recipe to show.
     """
     from dalsegno.recipes.api import registry
 

@@ -40,43 +40,29 @@ def prepare(
     shards: int | None = None,
     json: bool = False,
 ) -> int:
-    """Slice, trim, resample and level recordings into a new folder with a manifest. Run it again to go on.
+    """Cut recordings into clips for training, with one sample rate and loudness, and list them in a manifest.
 
-    Parameters
-    ----------
-    data
-        A folder of recordings, a list of them, or one recording. It is never changed.
-    out
-        A new folder, or one that this command wrote before.
-    sample_rate
-        In Hz. The default is the rate of most recordings.
-    min_seconds
-        Shorter clips are dropped.
-    max_seconds
-        Longer recordings are sliced at pauses. One that has a text or subtitles is cut into its sentences.
-    loudness
-        Of each clip, in LUFS, as far as its peak allows.
-    keep_loudness
-        Leave each clip's level as it is.
-    keep_silence
-        Do not trim.
-    transcribe
-        Fill in missing text with Whisper, marked as model-labelled.
-    whisper
-        The model for --transcribe, and for aligning other languages than English, by its Hugging Face name or
-        folder. The default is openai/whisper-small.
-    language
-        For --transcribe and for aligning, a code such as en or zh. The default is to detect it.
-    recognizer
-        The CTC model that aligns long recordings, or none to cut subtitles by their times alone. For English the
-        default is facebook/wav2vec2-base-960h.
-    columns
-        The list's columns where they are ambiguous, such as path,speaker,-,text.
-    shards
-        Pack the clips into this many tar files for each split, for a large corpus. About one for every five hours is
-        a good number. Under torchrun, the processes divide them.
-    json
-        Print the account as JSON.
+    If it is interrupted, run the same command again to resume.
+
+    Args:
+        data: A folder of recordings, a file that lists them, or one recording. It is never changed.
+        out: The folder for the clips. It must be new or empty, or one that this command wrote before.
+        sample_rate: The clips' sample rate in Hz. The default is the rate of most recordings.
+        min_seconds: Clips that are shorter than this are dropped.
+        max_seconds: Longer recordings are cut at pauses. One that has a text or subtitles is cut into its sentences.
+        loudness: The loudness to give each clip, in LUFS, as far as its peak allows.
+        keep_loudness: Leave each clip's loudness as it is.
+        keep_silence: Leave the silence at the ends of each clip.
+        transcribe: Write missing transcripts with Whisper, and mark them as model-labelled.
+        whisper: The model for --transcribe, and for aligning texts in languages other than English, by its Hugging Face
+            name or folder. The default is openai/whisper-small.
+        language: The language for transcribing and aligning, as a code such as en or zh. By default it is detected.
+        recognizer: The CTC model that aligns a long recording with its text, or none to cut subtitles by their times
+            alone. The default for English is facebook/wav2vec2-base-960h.
+        columns: The columns of the list file, such as path,speaker,-,text, if they cannot be detected.
+        shards: Pack the clips of a large corpus into this many tar files (shards) for each split. One for every five
+            hours is a good number. Under torchrun, the processes divide the shards between them.
+        json: Print the summary as JSON.
     """
     from dalsegno.data.preparing import pipeline
 

@@ -23,25 +23,18 @@ def replay(
     sample_rate: int | None = None,
     json: bool = False,
 ) -> None:
-    """Run a step again, and find out why its loss was NaN or spiked: its clips, losses and gradients.
+    """Run a training step again to find out why its loss was NaN or spiked, and show its clips, losses and gradients.
 
-    The run is left as it is. For your own loop, add its command after --:
-    dalsegno replay runs/v1 --step 50 -- python train.py runs/v1
+    The run is not changed. For your own loop, put its command after two hyphens, as in
+    `dalsegno replay runs/v1 --step 50 -- python train.py runs/v1`.
 
-    Parameters
-    ----------
-    run
-        The run's folder.
-    command
-        The program that trains it, and its arguments. A recipe's run needs none.
-    step
-        The step to examine.
-    out
-        A folder for the batch's audio. The default is RUN-replay-STEP, beside the run.
-    sample_rate
-        That of the waves in the batch, if neither the data set nor the config tells.
-    json
-        Print JSON.
+    Args:
+        run: The run's folder.
+        command: The program that trains the run, and its arguments. A recipe's run needs none.
+        step: The step to examine.
+        out: The folder to write the batch's audio to. The default is RUN-replay-STEP, beside the run.
+        sample_rate: The sample rate of the batch's waves, if neither the data set nor the config gives it.
+        json: Print the result as JSON.
     """
     if step < 1:
         raise ConfigError(f"--step must be at least 1, not {step}.")
@@ -67,16 +60,14 @@ def replay(
 
 
 def skip(run: Path, /, *steps: str, undo: bool = False) -> None:
-    """Have a run leave out the batches of some steps. It goes back to before them, and loses nothing.
+    """Make a run leave out the batches of some steps. It will resume from a checkpoint before them.
 
-    Parameters
-    ----------
-    run
-        The run's folder. Its job must have ended.
-    steps
-        Steps and ranges, as in 50 60-70.
-    undo
-        Train on these steps after all.
+    The later checkpoints are moved into the subfolder earlier/, and nothing is deleted.
+
+    Args:
+        run: The run's folder. The run must not be training.
+        steps: The steps and ranges of steps to leave out, such as 50 60-70.
+        undo: Train on these steps after all.
     """
     from dalsegno.tools.skip import parse_steps, skip_steps
 

@@ -18,14 +18,12 @@ _MAX_CELL = 32
 
 
 def report(*runs: Path, out: Path | None = None) -> None:
-    """Write one HTML file with curves, samples to listen to and verdicts. Several runs are compared.
+    """Write one HTML file with a run's curves, its samples and how its training is going. Several runs are compared.
 
-    Parameters
-    ----------
-    runs
-        Runs, folders of runs or of TensorBoard's event files, or mirrors' URLs. They may be going on.
-    out
-        The file to write. The default is report.html in the folder, if one is named, or else here.
+    Args:
+        runs: Runs, folders of runs or of TensorBoard's event files, or URLs of mirrors. They may still be training.
+        out: The file to write. The default is report.html in the folder if you name one, and otherwise in the current
+            folder.
     """
     from dalsegno.mirror.download import local_copy
     from dalsegno.mirror.storage import to_url
@@ -39,16 +37,12 @@ def report(*runs: Path, out: Path | None = None) -> None:
 
 
 def watch(*folders: Path, port: int = 0, no_browser: bool = False) -> None:
-    """Follow runs in your browser as they train: the report, live. New runs appear by themselves.
+    """Show the report in your browser, and update it as the runs train. New runs appear by themselves.
 
-    Parameters
-    ----------
-    folders
-        Runs, or folders of runs or of TensorBoard's event files. The default is this folder.
-    port
-        The port on this machine. With 0, any free one is taken.
-    no_browser
-        Only print the page's address.
+    Args:
+        folders: Runs, or folders of runs or of TensorBoard's event files. The default is the current folder.
+        port: The port to serve the page on, for this machine only. With 0, any free one is taken.
+        no_browser: Print the page's address without opening a browser.
     """
     from dalsegno import server
     from dalsegno.report import live
@@ -74,18 +68,12 @@ def watch(*folders: Path, port: int = 0, no_browser: bool = False) -> None:
 def runs(*folders: Path, sort: str = "run", reverse: bool = False, json: bool = False, csv: bool = False) -> None:
     """List every run below a folder, with its state, step, best value and the config keys that differ.
 
-    Parameters
-    ----------
-    folders
-        Folders of runs, or of TensorBoard's event files. The default is this folder.
-    sort
-        A column, such as best or step, or a config key. By best, the best run comes first.
-    reverse
-        Turn the order round.
-    json
-        Print JSON.
-    csv
-        Print CSV.
+    Args:
+        folders: Folders of runs, or of TensorBoard's event files. The default is the current folder.
+        sort: The column to sort by, such as best or step, or a config key. With best, the best run comes first.
+        reverse: Reverse the order.
+        json: Print the table as JSON.
+        csv: Print the table as CSV.
     """
     from dalsegno.tools import run_table
 

@@ -8,16 +8,12 @@ from dalsegno.terminal import echo
 
 
 def review(prepared: Path, /, *, port: int = 0, no_browser: bool = False) -> None:
-    """Proofread prepared data in your browser: hear the doubtful clips first, correct texts and reject clips.
+    """Proofread prepared data in your browser: hear the doubtful clips first, correct transcripts and reject clips.
 
-    Parameters
-    ----------
-    prepared
-        A folder that dalsegno prepare wrote.
-    port
-        The port on this machine. With 0, any free one is taken.
-    no_browser
-        Only print the page's address.
+    Args:
+        prepared: A folder that "dalsegno prepare" wrote.
+        port: The port to serve the page on, for this machine only. With 0, any free one is taken.
+        no_browser: Print the page's address without opening a browser.
     """
     from dalsegno import server
     from dalsegno.review import corpus, routes

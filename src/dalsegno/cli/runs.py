@@ -17,14 +17,12 @@ from dalsegno.terminal import echo
 
 
 def inspect(path: Path, /, *, json: bool = False) -> None:
-    """Show a run's state, verdicts, checkpoints, models and starts. Every checkpoint's files are checked.
+    """Show a run's progress, checkpoints, models and launches, and check every checkpoint's files for damage.
 
-    Parameters
-    ----------
-    path
-        A run, a checkpoint or an export; ours or another project's. Or TensorBoard's event files, or a mirror's URL.
-    json
-        Print JSON.
+    Args:
+        path: A run, a checkpoint or an exported model, from dalsegno or from another project. It may also be a folder
+            of TensorBoard's event files, or the URL of a mirror.
+        json: Print the result as JSON.
     """
     from dalsegno.tools.inspecting import summarise
 
@@ -53,16 +51,12 @@ def inspect(path: Path, /, *, json: bool = False) -> None:
 
 
 def fork(run: Path, /, *, out: Path, at: str = "latest") -> None:
-    """Start a new run from any checkpoint, with the history up to it. The original is not touched.
+    """Start a new run from any checkpoint of another, with the log up to that step. The original is not changed.
 
-    Parameters
-    ----------
-    run
-        A run or a checkpoint.
-    out
-        The new run's folder.
-    at
-        A step, a label, best or latest.
+    Args:
+        run: The run's folder, or one of its checkpoints.
+        out: The folder for the new run.
+        at: Which checkpoint to start from: best, latest, a step or a label.
     """
     from dalsegno.tools.fork import fork_run
 
@@ -71,16 +65,14 @@ def fork(run: Path, /, *, out: Path, at: str = "latest") -> None:
 
 
 def verify(*command: Annotated[str, Parameter(allow_leading_hyphen=True)], steps: int | None = None) -> int:
-    """Prove that a script resumes exactly: run it unbroken and with kills, and compare every step.
+    """Test that your script resumes exactly, by comparing an uninterrupted run with one that is killed several times.
 
-    Write the command after --, with {run} for its run folder: dalsegno verify -- python train.py {run}
+    Put your command after two hyphens, with {run} in place of the run's folder, as in
+    `dalsegno verify -- python train.py {run}`.
 
-    Parameters
-    ----------
-    command
-        The program and its arguments.
-    steps
-        End both runs at this step, for a script that would take long.
+    Args:
+        command: The program that trains, and its arguments.
+        steps: End both runs at this step, for a script that would take long.
     """
     from dalsegno.tools.verify import verify_resume
 

@@ -19,20 +19,15 @@ def text(
     no_sandhi: bool = False,
     json: bool = False,
 ) -> None:
-    """Show how a text will be pronounced.
+    """Show how the tts recipe will pronounce a text.
 
-    Parameters
-    ----------
-    text
-        Mandarin, pinyin or English. {hang2} or {行=hang2} gives a pronunciation.
-    language
-        zh, en or ipa. The default is Mandarin if the text has any hanzi or is pinyin, and otherwise English.
-    lexicon
-        A file with a word and its pronunciation on each line.
-    no_sandhi
-        Give dictionary tones.
-    json
-        Print JSON.
+    Args:
+        text: A text in Mandarin, pinyin or English. Braces give a pronunciation, as in {hang2} or {行=hang2}.
+        language: The text's language: zh, en or ipa. The default is Mandarin if it has any Chinese characters or is
+            pinyin, and otherwise English.
+        lexicon: A file with a word and its pronunciation on each line.
+        no_sandhi: Give each syllable its dictionary tone, without the changes that its neighbours cause in speech.
+        json: Print the result as JSON.
     """
     import warnings
 

@@ -17,16 +17,12 @@ _DEMO = ("generator.name=fourier", "steps=500", "adversarial_after=400", "valida
 
 
 def demo(*overrides: str, out: Path = Path("runs/demo"), restart: bool = False) -> None:
-    """Train a small vocoder on synthetic speech, and listen. It needs no data.
+    """Train a small vocoder on synthetic speech, to see the kit at work. It needs no data.
 
-    Parameters
-    ----------
-    overrides
-        Config values, as key=value.
-    out
-        The run's folder.
-    restart
-        Set the old run aside and begin anew.
+    Args:
+        overrides: Config values to change, each as key=value.
+        out: The folder for the run's checkpoints, logs and report.
+        restart: Move an existing run into the subfolder earlier/, and start from the beginning.
     """
     from dalsegno.distributed import is_primary
     from dalsegno.journal import metrics
@@ -60,37 +56,25 @@ def train(
     time_limit: str | None = None,
     mirror: str | None = None,
 ) -> None:
-    """Train a recipe. Run the same command again to resume after any interruption.
+    """Train a model with one of the recipes. Run the same command again to resume after any interruption.
 
-    Parameters
-    ----------
-    recipe
-        What to train, such as vocoder or tts. "dalsegno recipes" lists them all.
-    overrides
-        Config values, as key=value: steps=5000 optim.lr=1e-3.
-    out
-        The run's folder.
-    data
-        A folder of recordings, or a list of them. Without it, a small synthetic corpus.
-    val_data
-        Held-out recordings. Without it, about a tenth of the data, up to 100 clips.
-    columns
-        The list's columns where they are ambiguous, such as path,speaker,-,text.
-    preset
-        The built-in recipes have tiny (seconds), small (the default: minutes on a CPU) and base (for a GPU).
-    config
-        A YAML or JSON5 file with values to put over the preset.
-    init
-        First weights: a run, a checkpoint, an export, or another project's file. The model takes its shape.
-    restart
-        Set the old run aside and begin anew.
-    allow_change
-        A config key that may differ from the run's. It can be repeated.
-    time_limit
-        Save and exit with status 75 after this long, such as 8h.
-    mirror
-        A URL such as s3://bucket/runs/v1, or a folder, that gets the checkpoints and the log. The same command
-        resumes from there on any machine.
+    Args:
+        recipe: What to train, such as vits, vocoder or tts. "dalsegno recipes" lists them all.
+        overrides: Config values to change, each as key=value, such as steps=5000 optim.lr=1e-3.
+        out: The folder for the run's checkpoints, logs and report. If it holds a run already, that run is resumed.
+        data: A folder of recordings, or a file that lists them. The default is a small synthetic corpus.
+        val_data: The recordings to validate on. By default, about a tenth of the data is held out, up to 100 clips.
+        columns: The columns of the list file, such as path,speaker,-,text, if they cannot be detected.
+        preset: The set of config values to start from. The built-in recipes have tiny (a test that takes seconds),
+            small (the default, which takes minutes on a CPU) and base (for a GPU).
+        config: A YAML or JSON5 file with values that replace the preset's.
+        init: A model to fine-tune, as a run, a checkpoint, an export, a published model's name or another project's
+            file. The new model takes its sizes and its weights.
+        restart: Move an existing run into the subfolder earlier/, and start from the beginning.
+        allow_change: A config key whose value may differ from that of the run being resumed. Repeat it for several.
+        time_limit: Save and exit with status 75 after this long, such as 8h.
+        mirror: A URL such as s3://bucket/runs/v1, or a second folder, to copy the checkpoints and the log to. The same
+            command then resumes from that copy on any machine.
     """
     limit = _parse_time_limit(time_limit)
     from dalsegno.recipes.engine import configure
@@ -111,18 +95,14 @@ def train(
 
 
 def resume(run: Path, /, *overrides: str, allow_change: list[str] | None = None, time_limit: str | None = None) -> None:
-    """Resume a recipe's run, from its folder alone. A run that has a mirror goes on using it.
+    """Resume a recipe's run with the config that it saved. A run that has a mirror keeps using it.
 
-    Parameters
-    ----------
-    run
-        The run's folder.
-    overrides
-        Config values, as key=value. steps, workers, device, precision, keep and the intervals change freely.
-    allow_change
-        Another config key that may differ from the run's. It can be repeated.
-    time_limit
-        Save and exit with status 75 after this long, such as 8h.
+    Args:
+        run: The folder of the run to resume.
+        overrides: Config values to change, each as key=value. Those that do not change what is learnt, such as steps,
+            num_workers and device, need no --allow-change.
+        allow_change: Another config key whose value may differ from the run's. Repeat it for several.
+        time_limit: Save and exit with status 75 after this long, such as 8h.
     """
     limit = _parse_time_limit(time_limit)
     from dalsegno.mirror.ownership import Lineage

@@ -24,7 +24,16 @@ from dalsegno.recipes.common.gan import GANConfig
 
 
 class _FrameNetworkConfig(ConfigSection):
-    """The sizes of a network on spectra. Its decoder refines its phases by `projections` rounds of Griffin-Lim."""
+    """The sizes of a network on spectra.
+
+    Attributes:
+        n_fft: The size of its Fourier transform, in samples.
+        hop_length: The samples from one frame to the next.
+        channels: The width of its ConvNeXt blocks.
+        hidden: The width inside each block.
+        layers: The number of blocks in the decoder, and in the spectral network's encoder.
+        projections: The rounds of Griffin-Lim that refine the decoder's phases.
+    """
 
     name: str
     n_fft: Annotated[int, Field(ge=16, le=2**16)]
@@ -45,13 +54,24 @@ class _FrameNetworkConfig(ConfigSection):
 
 
 class SpectralNetworkConfig(_FrameNetworkConfig):
-    """The sizes of the spectral network."""
+    """The sizes of the spectral network.
+
+    Attributes:
+        name: This network codes a spectrogram, and predicts its phases.
+    """
 
     name: Literal["spectral"]
 
 
 class SourceFilterNetworkConfig(_FrameNetworkConfig):
-    """The sizes of the source-filter network. A token stands for `stack` frames of `n_mels` levels and a pitch."""
+    """The sizes of the source-filter network.
+
+    Attributes:
+        name: This network codes the pitch and each band's level, and shapes harmonics and noise with them.
+        n_mels: The number of bands.
+        stack: The number of frames that one token stands for.
+        emphasis: How much the decoder sharpens the spectrum, as a share of each level's distance from its neighbours.
+    """
 
     name: Literal["source-filter"]
     n_mels: Annotated[int, Field(ge=1, le=512)]
@@ -60,7 +80,12 @@ class SourceFilterNetworkConfig(_FrameNetworkConfig):
 
 
 class _StridedNetworkConfig(ConfigSection):
-    """The sizes of a network of strided convolutions. `channels` is the width at the sample rate."""
+    """The sizes of a network of strided convolutions.
+
+    Attributes:
+        channels: The encoder's width at the sample rate.
+        strides: The factor of each downsampling. Their product is the number of samples that a token stands for.
+    """
 
     name: str
     channels: Count
@@ -77,13 +102,23 @@ class _StridedNetworkConfig(ConfigSection):
 
 
 class WaveformNetworkConfig(_StridedNetworkConfig):
-    """The sizes of the waveform network."""
+    """The sizes of the waveform network.
+
+    Attributes:
+        name: This network codes the wave itself, with strided convolutions.
+    """
 
     name: Literal["waveform"]
 
 
 class DACNetworkConfig(_StridedNetworkConfig):
-    """The sizes of DAC. `channels` is its encoder's, and `decoder_channels` its decoder's width at the frame rate."""
+    """The sizes of DAC.
+
+    Attributes:
+        name: This network is the Descript Audio Codec, and takes its published weights.
+        decoder_channels: The decoder's width at the frame rate.
+        latent_dim: The width of the encoder's output.
+    """
 
     name: Literal["dac"]
     decoder_channels: Count
@@ -99,10 +134,15 @@ class DACNetworkConfig(_StridedNetworkConfig):
 class QuantizerConfig(ConfigSection):
     """The sizes and training settings of the residual quantizer.
 
-    `dropout` is the share of items that draw their number of codebooks; the others have all.
-    A code is dead when its running share of the vectors falls under `revive_below` of an even share.
-    DAC learns its codes by gradient, and has neither that nor a `decay`.
-    With it and with the source-filter network, `dim` is that of a codebook's own subspace of the latents.
+    Attributes:
+        codebooks: The number of codebooks. Each codes what the earlier ones missed, and adds to the bit rate.
+        size: The number of codes in a codebook, which is a power of two.
+        dim: The width of a code. With DAC and the source-filter network, each codebook has its own subspace of this
+            width.
+        dropout: The share of training crops that use a random number of codebooks. The others use all.
+        decay: The decay of the codes' running means. DAC learns its codes by gradient, and has none.
+        revive_below: A code is replaced when its use falls under this fraction of an even share. 0 turns that off. DAC
+            and the source-filter network replace none.
     """
 
     codebooks: Annotated[int, Field(ge=1, le=255)]
@@ -127,7 +167,17 @@ class QuantizerConfig(ConfigSection):
 
 
 class CodecLossConfig(ConfigSection):
-    """The weight of each loss. `draft` counts only for a spectral network with projections, `codebook` for DAC."""
+    """The weight of each loss.
+
+    Attributes:
+        mel: The weight of the mel spectrogram's error. For the source-filter network, it is that of the band levels.
+        spectral: The weight of the STFT loss. For the source-filter network, it is that of the bands' periodicity.
+        commitment: The weight of the loss that holds the encoder's output near its codes.
+        adversarial: The weight of the adversarial loss.
+        feature: The weight of the feature-matching loss.
+        draft: The weight of the loss on the spectral network's phases before Griffin-Lim.
+        codebook: The weight of the loss that moves DAC's codes toward the encoder's output.
+    """
 
     mel: Positive
     spectral: Weight
@@ -141,8 +191,13 @@ class CodecLossConfig(ConfigSection):
 class CodecConfig(GANConfig):
     """The codec recipe's config.
 
-    A segment is turned down by up to `attenuation_db`, mostly by little, so that the model learns quiet sound too.
-    `augment` is the share of segments that are changed to stand for other voices, microphones and rooms.
+    Attributes:
+        sample_rate: The model's sample rate in Hz. Recordings are resampled to it.
+        attenuation_db: Each crop is turned down by up to this many decibels, so that the model learns quiet sound too.
+        augment: The share of crops that get a random speed, equalizer, noise and reverberation, to stand for other
+            voices and rooms.
+        network: The encoder and the decoder. `network=NAME` chooses a kind, with training settings to suit it.
+        quantizer: The residual vector quantizer, which turns the encoder's output into tokens.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS

@@ -15,14 +15,22 @@ from dalsegno.recipes.common.fields import Count, Positive
 
 
 class DiscriminatorConfig(ConfigSection):
-    """The sizes of the three kinds of discriminator. An empty list, or `scales: 0`, leaves one kind out.
+    """The sizes of the three kinds of discriminator.
 
     Attributes:
-        bands: The multi-resolution kind is Vocos's and DAC's, on bands of the complex spectrogram.
-        legacy_spectral_norm: The multi-scale kind has spectral norm as HiFi-GAN's code does.
-        objective: `hifigan` sums least-squares terms. `vocos` averages hinge terms within each kind, and leaves the
-            first layers out of feature matching.
-        resolution_weight: The weight of the multi-resolution kind in all three losses. The others have 1.
+        periods: The periods of the multi-period discriminator. An empty list leaves it out.
+        period_channels: The width of each of its strided convolutions.
+        fft_sizes: The FFT sizes of the multi-resolution discriminator. An empty list leaves it out.
+        resolution_channels: The width of the multi-resolution discriminator.
+        scales: The number of sample rates that the multi-scale discriminator looks at. 0 leaves it out.
+        scale_channels: The width of the multi-scale discriminator's first layer.
+        bands: Whether the multi-resolution discriminator looks at bands of the complex spectrogram, as in Vocos and
+            DAC, and not at magnitudes.
+        legacy_spectral_norm: Whether the multi-scale discriminator has PyTorch's older spectral norm, as HiFi-GAN's
+            code does.
+        objective: `hifigan` sums least-squares terms. `vocos` averages hinge terms within each kind of discriminator,
+            and leaves the first layers out of feature matching.
+        resolution_weight: The weight of the multi-resolution discriminator in all three losses. The others have 1.
     """
 
     periods: list[Count]

@@ -14,9 +14,13 @@ OPTIM_ALIASES = {"optim.warmup_steps": "optim.ramp", "optim.min_lr_ratio": "opti
 
 
 class WarmupConfig(ConfigSection):
-    """The base of an `optim` section with a linear warmup and a lowest learning rate.
+    """The base of an `optim` section with a linear warm-up and a lowest learning rate.
 
     Runs record these two as `ramp` and `floor`. Users may type the names of the properties as well.
+
+    Attributes:
+        ramp: The length of the warm-up, in which the learning rate rises linearly, in steps.
+        floor: The learning rate never decays below this share of `lr`.
     """
 
     ramp: Count
@@ -37,6 +41,13 @@ class OptimConfig(WarmupConfig):
     """The settings of AdamW, with a learning rate that warms up and halves every `half_life` updates.
 
     None of this depends on `steps`, so a run that is extended equals one that was planned so.
+
+    Attributes:
+        lr: The learning rate after the warm-up, before it decays.
+        betas: AdamW's decay rates for the gradient's mean and for its square.
+        weight_decay: AdamW's weight decay.
+        half_life: The number of steps in which the learning rate halves.
+        max_norm: Gradients with a larger norm are scaled down to this one.
     """
 
     lr: Positive
@@ -51,7 +62,11 @@ class OptimConfig(WarmupConfig):
 
 
 class GANOptimConfig(OptimConfig):
-    """The settings of a GAN's two optimizers. The discriminators' learning rate follows the same schedule."""
+    """The settings of a GAN's two optimizers. The discriminators' learning rate follows the same schedule.
+
+    Attributes:
+        discriminator_lr: The discriminators' learning rate, where `lr` is the generator's.
+    """
 
     discriminator_lr: Positive
 

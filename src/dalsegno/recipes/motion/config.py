@@ -14,7 +14,17 @@ from dalsegno.recipes.motion.presets import PRESETS
 class MoGlowConfig(ConfigSection):
     """The sizes and options of the flow.
 
-    A pose is `components` numbers, and the flow is conditioned on the last `context` of them. `layers` are an LSTM's.
+    Attributes:
+        components: The number of principal components that describe a pose.
+        context: The number of past frames that the flow is conditioned on.
+        blocks: The number of steps in the flow.
+        hidden: The width of each step's LSTM.
+        layers: The number of layers in each step's LSTM.
+        linear: Whether the flow begins as a linear Gaussian model, fitted by least squares, and learns what that
+            misses.
+        blur: The noise on the past poses and the control that the LSTMs see, relative to the first component's spread.
+        degrees: The degrees of freedom of a Student's t likelihood, which keeps glitches from dominating the loss.
+            `null` makes it Gaussian.
     """
 
     components: Annotated[int, Field(ge=2)]
@@ -28,7 +38,14 @@ class MoGlowConfig(ConfigSection):
 
 
 class NoamOptimConfig(WarmupConfig):
-    """The settings of AdamW on the Noam schedule: the learning rate warms up to `lr`, and then decays."""
+    """The settings of AdamW on the Noam schedule: the learning rate warms up to `lr`, and then decays.
+
+    Attributes:
+        lr: The learning rate after the warm-up. It then falls with the square root of the step.
+        betas: AdamW's decay rates for the gradient's mean and for its square.
+        weight_decay: AdamW's weight decay.
+        max_norm: Gradients with a larger norm are scaled down to this one.
+    """
 
     lr: Positive
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
@@ -37,7 +54,13 @@ class NoamOptimConfig(WarmupConfig):
 
 
 class RolloutConfig(ConfigSection):
-    """The rollouts: at each step the model samples `frames` frames. `slide` and `stray` weigh the losses on them."""
+    """The rollouts, in which the model trains on motion that it has generated itself.
+
+    Attributes:
+        frames: The number of frames that the model generates at each step. 0 turns rollouts off.
+        slide: The weight of the loss on foot sliding in those frames.
+        stray: The weight of the loss on their distance to the nearest real frame.
+    """
 
     frames: Annotated[int, Field(ge=0, le=10_000)]
     slide: Weight
@@ -45,7 +68,19 @@ class RolloutConfig(ConfigSection):
 
 
 class MotionConfig(RecipeConfig):
-    """The motion recipe's config. `segment` is in frames. Training plays a clip up to `tempo` faster or slower."""
+    """The motion recipe's config.
+
+    Attributes:
+        frame_rate: The model's frames a second. Clips are resampled to it.
+        model: The sizes and options of the MoGlow network.
+        segment: The length of a training window, in frames.
+        mirror: Whether to train on mirrored clips too. That needs joints named by side, and a symmetric rest pose.
+        tempo: Training plays each clip up to 1 + `tempo` times faster or slower.
+        pose_dropout: The share of past poses that training hides, so that the model heeds the control.
+        practice: The rollouts, in which the model trains on motion that it has generated itself.
+        ema_decay: The decay of the weights' moving average, which validation and `generate` use.
+        optim: The AdamW optimizer and its learning-rate schedule.
+    """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
     key_aliases: ClassVar[Mapping[str, str]] = {

@@ -20,7 +20,14 @@ _MAX_LEXICON_ENTRIES = 10_000
 
 
 class TextConfig(ConfigSection):
-    """The settings of the text front end. `symbols` are characters to have beside the standard ones."""
+    """The settings of the text front end.
+
+    Attributes:
+        language: Mandarin, English, or IPA phonemes taken as written. `auto` tells Mandarin from English.
+        sandhi: Whether Mandarin tones change with their neighbours, as they do in speech.
+        lexicon: Your own pronunciations, as a file or a mapping from words.
+        symbols: Characters to add to the standard symbols.
+    """
 
     language: Literal["auto", "zh", "en", "ipa"] = "auto"
     sandhi: bool = True
@@ -56,7 +63,24 @@ class TextConfig(ConfigSection):
 
 
 class TacotronConfig(ConfigSection):
-    """The sizes of Tacotron 2: channels, unless named otherwise. `dropout` is that of the convolutions."""
+    """The sizes of Tacotron 2.
+
+    Attributes:
+        embedding: The width of the symbols' embedding.
+        encoder: The encoder's width.
+        encoder_layers: The number of convolutions in the encoder.
+        kernel_size: The kernel size of the encoder's and the postnet's convolutions.
+        prenet: The width of the prenet, through which the decoder sees the previous frame.
+        attention_rnn: The width of the LSTM that drives the attention.
+        attention: The width of the attention's hidden layer.
+        location_filters: The number of filters through which the attention sees its earlier weights.
+        location_kernel_size: The kernel size of those filters.
+        decoder_rnn: The width of the decoder's LSTM.
+        postnet: The width of the postnet, which refines the decoder's spectrogram.
+        postnet_layers: The number of convolutions in the postnet.
+        frames_per_step: The number of frames that the decoder makes at a time. More train faster.
+        dropout: The dropout rate of the convolutions.
+    """
 
     embedding: Count
     encoder: Annotated[int, Field(ge=2, multiple_of=2)]
@@ -83,8 +107,15 @@ class TacotronConfig(ConfigSection):
 class TTSOptimConfig(ConfigSection):
     """The settings of Adam and of its learning rate.
 
-    After `decay_after` steps the rate falls by the factor e in `1 / decay` steps, down to `min_lr`.
-    It is also multiplied by `plateau_factor` whenever `plateau_patience` validations bring no new lowest `val/loss`.
+    Attributes:
+        lr: The first learning rate.
+        min_lr: The learning rate never decays below this.
+        decay_after: The step after which the learning rate decays.
+        decay: From then on, each step multiplies the learning rate by `exp(-decay)`.
+        plateau_patience: After this many validations without a new lowest `val/loss`, the learning rate is cut.
+        plateau_factor: What such a cut multiplies the learning rate by.
+        weight_decay: Adam's weight decay.
+        max_norm: Gradients with a larger norm are scaled down to this one.
     """
 
     lr: Positive
@@ -98,7 +129,14 @@ class TTSOptimConfig(ConfigSection):
 
 
 class TTSLossConfig(ConfigSection):
-    """The weight of each loss. `draft` is the mel before the postnet, and `attention` the guided attention loss."""
+    """The weight of each loss.
+
+    Attributes:
+        mel: The weight of the final spectrogram's error.
+        draft: The weight of the spectrogram's error before the postnet.
+        gate: The weight of the loss on predicting where speech ends.
+        attention: The weight of the guided attention loss, which favours a diagonal alignment.
+    """
 
     mel: Positive = 1
     draft: Weight = 1
@@ -109,8 +147,18 @@ class TTSLossConfig(ConfigSection):
 class TTSConfig(RecipeConfig):
     """The tts recipe's config.
 
-    `sentences` are spoken at each validation. `best_metric` chooses the best checkpoint: by `val/loss` or by
-    `val/quality`. With either, training ends after `stop_patience` validations with no new lowest `val/loss`.
+    Attributes:
+        mel: The settings of the spectrograms that the model makes. `mel=hifigan`, `tacotron2` or `vocos` sets them all.
+        text: How text becomes the model's symbols.
+        sentences: Up to 20 sentences to speak at each validation, as a list or a file with one on each line.
+        trim_db: The ends of a clip are cut off where they are this many decibels below its loudest part.
+        gate_threshold: The decoder stops when its probability that speech has ended passes this.
+        best_metric: What chooses the best checkpoint, the lowest `val/loss` or the highest `val/quality`.
+        stop_patience: Training ends early after this many validations without a new lowest `val/loss`.
+        ema_decay: The decay of the weights' moving average, which validation and `generate` use.
+        model: The sizes of the Tacotron 2 network.
+        optim: The Adam optimizer and its learning-rate schedule.
+        loss: The weight of each loss.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS

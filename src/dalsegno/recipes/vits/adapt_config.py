@@ -16,8 +16,12 @@ class AdaptConfig(ConfigSection):
     Attributes:
         base_speaker: Who to start from, if the base voice has several speakers. The default is its first.
         max_minutes: The most audio that is used. More does not help so small a model.
-        spoken_minutes: About how much the base voice says for the first phase, whatever the amount of data.
-        timbre_steps: The last phase lasts until the run ends, and its learning rate has fallen after this many steps.
+        spoken_minutes: About how much speech the base voice generates for the first phase.
+        posterior_steps: The length of the first phase, which learns to encode recordings as the base voice's latents.
+        prosody_steps: The length of the second phase, which learns the speaker's rhythm and pitch.
+        timbre_steps: The last phase learns the speaker's timbre. It lasts until the run ends, and its learning rate has
+            fallen after this many steps.
+        lr: The highest learning rate of each phase.
         pitch_kl: The weight of the KL divergence that holds the prior near the base voice's as the pitch is learnt.
     """
 

@@ -12,10 +12,24 @@ class Architecture:
     """The sizes of a VITS model. The defaults are the paper's, which Piper calls `high`.
 
     Attributes:
-        symbols: Rows of the phoneme embedding.
+        symbols: The number of rows in the phoneme embedding.
+        speakers: The number of speakers.
         speaker_channels: The width of the speaker embedding, which only a model of several speakers has.
+        latent_channels: The width of the latents, from which the decoder makes the wave.
+        hidden_channels: The width of the text encoder, the flow and the posterior encoder.
         filter_channels: The width of the text encoder's feed-forward layers.
+        heads: The number of attention heads in the text encoder.
+        encoder_layers: The number of layers in the text encoder.
+        encoder_kernel_size: The kernel size of the text encoder's feed-forward layers.
+        flow_layers: The number of WaveNet layers in each step of the flow.
+        posterior_layers: The number of WaveNet layers in the posterior encoder.
+        n_fft: The FFT size of the spectrogram that the posterior encoder takes.
+        decoder_channels: The width of the decoder's first layer. Each upsampling halves it.
+        upsample_rates: The factor of each of the decoder's upsamplings. Their product is the samples in a frame.
+        upsample_kernel_sizes: The kernel size of each upsampling.
         resblock: 1 has two convolutions in each of the decoder's residual branches, and 2 has one.
+        resblock_kernel_sizes: The kernel size of each residual block that follows an upsampling.
+        resblock_dilations: A list of dilations for each of those blocks.
     """
 
     symbols: int = 256

@@ -20,9 +20,14 @@ class VitsConfig(RecipeConfig):
     """The config of a VITS voice.
 
     Attributes:
-        method: `adapt` fine-tunes a published voice within a laptop's means. `full` is the paper's training.
-        sentences: Spoken at each validation.
-        trim_db: The ends of a clip are cut off where they are this far below its loudest part.
+        method: `adapt` fine-tunes a published voice cheaply enough for a laptop. `full` is the paper's training.
+        sample_rate: The voice's sample rate in Hz. With `--init`, it is that of the base voice.
+        phonemes: How text becomes phonemes. With `--init`, the defaults are those of the base voice.
+        sentences: Up to 20 sentences to speak at each validation.
+        trim_db: The ends of a clip are cut off where they are this many decibels below its loudest part.
+        model: The sizes of the network. With `--init`, they are those of the base voice.
+        adapt: The settings of `method=adapt`.
+        full: The settings of `method=full`.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS

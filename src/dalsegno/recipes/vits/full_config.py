@@ -20,7 +20,15 @@ class FullOptimConfig(GANOptimConfig):
 
 
 class FullLossConfig(ConfigSection):
-    """The weight of each of the generator's losses."""
+    """The weight of each of the generator's losses.
+
+    Attributes:
+        mel: The weight of the mel spectrogram's error.
+        kl: The weight of the KL divergence between the latents of the audio and of the text.
+        duration: The weight of the duration predictor's loss.
+        adversarial: The weight of the adversarial loss.
+        feature_matching: The weight of the feature-matching loss.
+    """
 
     mel: Weight = 45
     kl: Weight = 1
@@ -33,7 +41,7 @@ class RebuildConfig(ConfigSection):
     """The first phase of a run whose `--init` lacks networks that training needs.
 
     Attributes:
-        steps: Its length, which counts towards the run's `steps`.
+        steps: The length of this phase, which counts towards the run's `steps`.
         lr: The first learning rate of the generator's missing parts. It falls to a tenth by the end.
     """
 
@@ -46,8 +54,12 @@ class FullConfig(ConfigSection):
 
     Attributes:
         segment_frames: The length of the crop of each clip that is decoded to a wave, in latent frames.
-        periods: Those of the period discriminators.
+        ema_decay: The decay of the weights' moving average, which validation and `generate` use.
+        periods: The periods of the multi-period discriminator.
         discriminator_channels: The width of the discriminators' widest layers.
+        optim: The two AdamW optimizers and their learning-rate schedule.
+        loss: The weight of each of the generator's losses.
+        rebuild: A first phase that trains the networks which the model of `--init` lacks, as an ONNX voice does.
     """
 
     segment_frames: Annotated[int, Field(ge=1, le=2**14)] = 32

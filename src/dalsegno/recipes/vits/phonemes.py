@@ -30,9 +30,9 @@ class PhonemeConfig(ConfigSection):
     """How text becomes phonemes.
 
     Attributes:
-        type: `espeak` for espeak-ng's phonemes, or `text` for the text's own characters.
-        language: The name of an espeak-ng voice.
-        lexicon: The user's own pronunciations: a file, or words with a respelling or `[[phonemes]]` for each.
+        type: `espeak` uses espeak-ng's phonemes, and `text` the text's own characters.
+        language: One of espeak-ng's languages, such as `de` or `es-419`.
+        lexicon: Your own pronunciations, as a file or a mapping from words to a respelling or `[[phonemes]]`.
     """
 
     type: Literal["espeak", "text"] = "espeak"

@@ -26,7 +26,15 @@ from dalsegno.recipes.vocoder.presets import (
 
 
 class FourierConfig(ConfigSection):
-    """The sizes of the Fourier generator. Its head refines its phases by `projections` rounds of Griffin-Lim."""
+    """The sizes of the Fourier generator.
+
+    Attributes:
+        name: This generator predicts a spectrogram's magnitudes and phases, and inverts it.
+        channels: The width of its ConvNeXt blocks.
+        hidden: The width inside each block.
+        layers: The number of blocks.
+        projections: The rounds of Griffin-Lim that refine its phases.
+    """
 
     name: Literal["fourier"]
     channels: Count
@@ -36,7 +44,16 @@ class FourierConfig(ConfigSection):
 
 
 class SourceFilterConfig(ConfigSection):
-    """The sizes of the source-filter generator, and its rounds of projections on the whole band and on the low one."""
+    """The sizes of the source-filter generator.
+
+    Attributes:
+        name: This generator predicts the pitch and each band's level, and shapes harmonics and noise with them.
+        channels: The width of its ConvNeXt blocks.
+        hidden: The width inside each block.
+        layers: The number of blocks.
+        projections: The rounds of projection that bring the wave's spectrogram closer to the predicted levels.
+        low_projections: The rounds that the low frequencies get first, at a quarter of the cost each.
+    """
 
     name: Literal["source-filter"]
     channels: Count
@@ -47,7 +64,14 @@ class SourceFilterConfig(ConfigSection):
 
 
 class VocosConfig(ConfigSection):
-    """The sizes of a Vocos generator."""
+    """The sizes of a Vocos generator.
+
+    Attributes:
+        name: This generator is Vocos, and takes its published weights.
+        channels: The width of its ConvNeXt blocks.
+        hidden: The width inside each block.
+        layers: The number of blocks.
+    """
 
     name: Literal["vocos"]
     channels: Count
@@ -56,7 +80,17 @@ class VocosConfig(ConfigSection):
 
 
 class HiFiGANConfig(ConfigSection):
-    """The sizes of a HiFi-GAN generator. `resblock` 1 has two convolutions in each residual branch, and 2 has one."""
+    """The sizes of a HiFi-GAN generator.
+
+    Attributes:
+        name: These generators are HiFi-GAN's three published sizes. The name sets the other keys.
+        channels: The width of the first layer. Each upsampling halves it.
+        upsample_rates: The factor of each upsampling. Their product must be `mel.hop_length`.
+        upsample_kernel_sizes: The kernel size of each upsampling.
+        resblock: 1 has two convolutions in each residual branch, and 2 has one.
+        resblock_kernel_sizes: The kernel size of each residual block that follows an upsampling.
+        resblock_dilations: A list of dilations for each of those blocks.
+    """
 
     name: Literal["hifigan-v1", "hifigan-v2", "hifigan-v3"]
     channels: Count
@@ -84,7 +118,17 @@ class HiFiGANConfig(ConfigSection):
 
 
 class VocoderLossConfig(ConfigSection):
-    """The weight of each loss. `draft` counts only for a Fourier generator, `pitch` for a source-filter one."""
+    """The weight of each loss.
+
+    Attributes:
+        mel: The weight of the mel spectrogram's error. For the source-filter generator, it is that of the band levels.
+        spectral: The weight of the multi-resolution STFT loss. For the source-filter generator, it is that of the
+            bands' periodicity.
+        adversarial: The weight of the adversarial loss.
+        feature: The weight of the feature-matching loss.
+        draft: The weight of the loss on the Fourier generator's phases before Griffin-Lim.
+        pitch: The weight of the source-filter generator's pitch loss.
+    """
 
     mel: Positive
     spectral: Weight
@@ -95,7 +139,11 @@ class VocoderLossConfig(ConfigSection):
 
 
 class VocoderOptimConfig(GANOptimConfig):
-    """The two optimizers. A cosine `schedule` also halves the rates in `half_life` updates, and ends at twice that."""
+    """The two optimizers.
+
+    Attributes:
+        schedule: How the learning rates decay. `cosine` also halves them in `half_life` steps, and ends at twice that.
+    """
 
     schedule: Literal["exponential", "cosine"] = "exponential"
 
@@ -109,9 +157,11 @@ class VocoderConfig(GANConfig):
     """The vocoder recipe's config.
 
     Attributes:
-        mel: The definition of the model's input.
-        mel_loss: The definition of the mel loss: that of the `input`, or HiFi-GAN's, which covers the `whole_band`.
-        peak_db: The lowest and the highest peak, in dBFS, that a training clip is scaled to.
+        mel: The settings of the spectrograms that the model takes. `mel=hifigan`, `tacotron2` or `vocos` sets them all.
+        generator: The network that makes the wave. `generator=NAME` chooses one, with training settings to suit it.
+        mel_loss: What the mel loss compares. `whole_band` covers all frequencies, as in HiFi-GAN, and `input` has the
+            settings of `mel`.
+        peak_db: A range in dBFS, such as `[-6,-1]`. Each training clip is scaled to a random peak in that range.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS | PAPER_PRESETS

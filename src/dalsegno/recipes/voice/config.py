@@ -21,7 +21,9 @@ Hertz = Annotated[float, Field(ge=20, le=4000)]
 class ContentConfig(ConfigSection):
     """The choice of content encoder.
 
-    `encoder` is a Hugging Face name, a folder, or `cepstra`. Without a `layer`, one that suits it is taken.
+    Attributes:
+        encoder: A pretrained speech encoder's Hugging Face name or folder, or `cepstra`, which needs no download.
+        layer: The encoder's layer whose output is used. Without one, a layer that suits the encoder is taken.
     """
 
     encoder: Annotated[str, Field(min_length=1)]
@@ -39,7 +41,12 @@ class ContentConfig(ConfigSection):
 
 
 class PitchConfig(ConfigSection):
-    """The range in which the pitch tracker looks, in Hz."""
+    """The range in which the pitch tracker looks.
+
+    Attributes:
+        f_min: The lowest pitch, in Hz.
+        f_max: The highest pitch, in Hz.
+    """
 
     f_min: Hertz = 60
     f_max: Hertz = 1400
@@ -48,9 +55,14 @@ class PitchConfig(ConfigSection):
 class DDSPConfig(ConfigSection):
     """The sizes and augmentations of the synthesizer.
 
-    The content is squeezed to `bottleneck` numbers, and in training blurred by `content_noise` of their spread.
-    With several speakers, `swap` is the share of training segments whose content is another speaker's, and
-    `dynamics_noise` the spread of the log of a factor that stretches each segment's dynamics.
+    Attributes:
+        channels: The width of its convolutions.
+        layers: The number of its convolutions.
+        bands: The number of bands in the filters that shape the harmonics and the noise.
+        bottleneck: The content is reduced to this many numbers a frame, which leaves less of the source's voice.
+        content_noise: The noise that training adds to the content, relative to its spread.
+        swap: With several speakers, the share of training crops whose content is taken from another speaker.
+        dynamics_noise: With several speakers, the spread of the log of a factor that stretches each crop's dynamics.
     """
 
     channels: Count
@@ -65,7 +77,12 @@ class DDSPConfig(ConfigSection):
 class RefinerConfig(ConfigSection):
     """The sizes and schedule of the refiner.
 
-    It trains after step `after`, and samples in `steps` steps from noise of spread `temperature`.
+    Attributes:
+        channels: The width of its convolutions.
+        layers: The number of its convolutions.
+        after: The step after which it begins to train.
+        steps: The number of steps in which it samples a spectrogram.
+        temperature: The spread of the noise that it samples from.
     """
 
     channels: Count
@@ -79,9 +96,17 @@ class VoiceConfig(RecipeConfig):
     """The voice recipe's config.
 
     Attributes:
+        best_metric: What chooses the best checkpoint, the lowest `val/loss` or the highest `val/quality`.
+        mel: The settings of the spectrograms, with the sample rate. `mel=hifigan`, `tacotron2` or `vocos` sets them
+            all.
         segment: The length of a training crop, in frames.
-        best_metric: What chooses the best checkpoint: `val/loss` or `val/quality`.
-        refiner: The second stage. `true` adds it at the preset's size, and `null` leaves it out.
+        ema_decay: The decay of the weights' moving average, which validation and `generate` use.
+        content: The encoder that finds what is said in a recording.
+        pitch: The range in which the pitch tracker looks.
+        synthesiser: The DDSP network that makes a wave from content, pitch, loudness and speaker.
+        refiner: A second stage, which refines the spectrogram for a vocoder. `true` adds it at the preset's size, and
+            `null` leaves it out.
+        optim: The AdamW optimizer and its learning-rate schedule.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
