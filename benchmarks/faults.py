@@ -147,7 +147,7 @@ def full_disk(tool, disk):
         process = Process(tool, folder, job, fill).finish()
         (folder.parent / "ballast").unlink()
         named = "names the cause" if "No space left" in process.output else "hides the cause"
-        return f"{named}; next start {next_start(tool, folder, job, unbroken(tool, job))}"
+        return f"{named}; next launch {next_start(tool, folder, job, unbroken(tool, job))}"
 
 
 def flipped_byte(tool):
@@ -170,9 +170,8 @@ def nan(tool):
 
     with new_folder() as folder:
         status = Process(tool, folder, Job(), poison).finish().status
-        return (
-            f"{'stops' if status else 'goes on'}; next start {next_start(tool, folder, Job(), unbroken(tool, Job()))}"
-        )
+        outcome = "stops" if status else "continues"
+        return f"{outcome}; next launch {next_start(tool, folder, Job(), unbroken(tool, Job()))}"
 
 
 def two_jobs(tool):

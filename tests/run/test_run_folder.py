@@ -137,7 +137,7 @@ def test_the_message_on_a_signal_says_what_the_same_command_does(folder, restart
     with pytest.raises(SystemExit):
         train(folder, each=at_step(3, lambda: signal.raise_signal(signal.SIGTERM)), restart=restart)
     errors = capsys.readouterr().err
-    assert ("The same command goes on" in errors, "leave out restart=True" in errors) == (not restart, restart)
+    assert ("Run the same command" in errors, "leave out restart=True" in errors) == (not restart, restart)
     assert min(train(folder)) == 4
 
 

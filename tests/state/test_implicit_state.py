@@ -239,7 +239,9 @@ def test_a_non_persistent_buffer_that_changes_is_named_and_recorded(folder):
     assert len(caught) == 1
     with pytest.warns(UserWarning, match="not exact"):
         train(folder, "plain", 4, setup=setup)
-    assert inexact(folder) == ["the non-persistent buffer model.0.count, model.0.queue had changed, and starts anew"]
+    assert inexact(folder) == [
+        "the non-persistent buffer model.0.count, model.0.queue had changed, and is not restored"
+    ]
 
 
 def test_a_compiled_optimizer_step_is_still_one_graph(folder):

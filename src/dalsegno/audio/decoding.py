@@ -239,7 +239,7 @@ def _open_with_libsndfile(path: Path, member: BinaryIO | None = None) -> Iterato
             if _is_truncated(file):
                 raise audio_error(path, "truncated")
             if file.format in ("WAV", "WAVEX") and not member and _has_data_past_end(path):
-                remedy = "Mend the header, as with sox --ignore-length"
+                remedy = "Repair the header, as with sox --ignore-length"
                 raise audio_error(path, "unreadable", "its header states less than it holds, as after a crash", remedy)
             if not file.frames:
                 raise audio_error(path, "empty")

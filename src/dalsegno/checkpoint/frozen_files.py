@@ -44,7 +44,7 @@ def reuse(
         if (digest := _verified_checksum(copy.path)) is None:
             warn(
                 f"{copy.path} is damaged, and with it the checkpoints of step {format_list(sorted(copy.steps))}, "
-                "which share that file. To mend them all, copy the file of that name from a newer checkpoint over it."
+                "which share that file. To repair them all, copy the file of that name from a newer checkpoint over it."
             )
             continue
         if single or copy is not copies[0]:

@@ -128,8 +128,8 @@ def read_error(path: Path, error: OSError) -> CheckpointError:
     if isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
         return CheckpointDamaged(f"{path} is missing")
     return CheckpointError(
-        f"{path} cannot be read: {error.strerror}. Mend that and try again, or move {path.parent.name} out of "
-        "its folder to go on from the checkpoint before it."
+        f"{path} cannot be read: {error.strerror}. Fix that and try again, or move {path.parent.name} out of "
+        "its folder to resume from the checkpoint before it."
     )
 
 

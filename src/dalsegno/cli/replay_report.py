@@ -28,7 +28,7 @@ def format_replay(result: ReplayResult, run: Path) -> str:
         ]
     if result.script_output:
         sections.append(
-            f"The script did not go on. Its output ended with:\n{textwrap.indent(result.script_output, '  ')}"
+            f"The script ended early. Its output ended with:\n{textwrap.indent(result.script_output, '  ')}"
         )
     if result.audio:
         sections.append(f"The batch's audio is in {result.audio}.")
@@ -119,8 +119,8 @@ def _conclude(result: ReplayResult, run: Path) -> Iterator[str]:
     for findings in blamed:
         yield from _name_culprits(findings, result)
     if blamed:
-        yield f"To go on without this batch: dalsegno skip {name} {step}"
-        yield "A faulty clip comes again in the next epoch, unless you mend or remove it."
+        yield f"To resume without this batch: dalsegno skip {name} {step}"
+        yield "A faulty clip returns in the next epoch, unless you fix or remove it."
         return
     blames = [each.blame for each in result.ranks if each.blame]
     blame = next((each for each in blames if each.symptom), None)
@@ -134,7 +134,7 @@ def _conclude(result: ReplayResult, run: Path) -> Iterator[str]:
         yield f"No item is responsible: ordinary ones give the same {blame.watched} on their own."
         yield f"The cause is in the weights or the code. Look at the steps before {step:,}, and at the learning rate."
     else:
-        yield f"No single item explains {blame.watched}. To go on without this batch: dalsegno skip {name} {step}"
+        yield f"No single item explains {blame.watched}. To resume without this batch: dalsegno skip {name} {step}"
 
 
 def _name_culprits(findings: Findings, result: ReplayResult) -> Iterator[str]:

@@ -32,7 +32,7 @@ def save_config(config: Any, path: StrPath) -> None:
         files.make_folder(path.parent)
         files.write_text(path, text)
     except OSError as error:
-        raise ConfigError(f"{path} cannot be written: {error.strerror}. Mend that, or choose another path.") from error
+        raise ConfigError(f"{path} cannot be written: {error.strerror}. Fix that, or choose another path.") from error
 
 
 def _json_text(path: Path, plain: dict[Any, Any]) -> str:

@@ -118,7 +118,7 @@ def _read_file(path: Path) -> dict[Any, Any]:
     except pickles.UnsupportedFile as reason:
         raise CheckpointDamaged(f"{path} cannot be opened: {reason}") from None
     except PermissionError as error:
-        raise CheckpointError(f"{path} cannot be read: {error.strerror}. Mend that, and try again.") from error
+        raise CheckpointError(f"{path} cannot be read: {error.strerror}. Fix that, and try again.") from error
     except Exception as error:  # A damaged pickle can fail in any way.
         if isinstance(error, zipfile.BadZipFile) and "CRC" in str(error):
             raise CheckpointDamaged(f"{path} does not match its checksum") from error

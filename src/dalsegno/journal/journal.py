@@ -254,7 +254,7 @@ class JournalWriter:
             encoded = encode_media(value)
             return encoded.entry | {"path": self._media_store.store(name, step, encoded.suffix, encoded.data)}
         except Exception as error:
-            self._warn_once(name, f"'{name}' could not be stored at step {step}, and training goes on: {error}")
+            self._warn_once(name, f"'{name}' could not be stored at step {step}, and training continues: {error}")
             return None
         finally:
             self._bytes_written += size_in_bytes(value)
@@ -270,7 +270,7 @@ class JournalWriter:
             if self._tensorboard and row:
                 self._tensorboard.write(row)
         except Exception as error:
-            self._warn_once("", f"TensorBoard's files miss values, and training goes on: {error!r}")
+            self._warn_once("", f"TensorBoard's files miss values, and training continues: {error!r}")
 
     def _warn_once(self, topic: str, text: str) -> None:
         if topic not in self._warned and len(self._warned) < 20:

@@ -67,7 +67,7 @@ class ResumeCheckResult(NamedTuple):
         return (
             f"This resume does not repeat the run: {found} before the interruption. Unless the code or the data has "
             "changed, the loop has state that is not tracked, such as a scheduler, a counter or a random generator. "
-            "Training goes on. To find the cause: dalsegno verify -- COMMAND"
+            "Training continues. To find the cause: dalsegno verify -- COMMAND"
         )
 
 

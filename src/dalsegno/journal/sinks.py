@@ -89,4 +89,4 @@ class SinkWorker:
                 self._sink.close()
         except Exception as error:
             self._failed = True
-            self._warn(f"{self._name} failed, and training goes on without it: {error!r}")
+            self._warn(f"{self._name} failed, and training continues without it: {error!r}")

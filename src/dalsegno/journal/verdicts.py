@@ -85,7 +85,7 @@ def _judge_trend(series: Mapping[str, MetricSeries], metric: MainMetric) -> Trai
         return TrainingVerdict("diverged", "warning", text, evidence)
     if found.shape == "rising" and is_held_out:
         turn = "loss is rising" if metric.sign > 0 else "score is falling"
-        text = f"The held-out {turn}. Use the best checkpoint. If this goes on, stop or add data."
+        text = f"The held-out {turn}. Use the best checkpoint. If this continues, stop or add data."
         return TrainingVerdict("held-out-rising", "warning", text, evidence)
     if found.shape == "rising":
         text = "The training value has got worse. That can be normal for a GAN; otherwise try a lower learning rate."
@@ -93,7 +93,9 @@ def _judge_trend(series: Mapping[str, MetricSeries], metric: MainMetric) -> Trai
     if found.shape == "flat" and is_held_out:
         return TrainingVerdict("flat", "neutral", "Flat. By this measure, more steps will gain little.", evidence)
     if found.shape == "flat":
-        text = "The training value is flat, which alone is no reason to stop. Go by the samples, or log a held-out one."
+        text = (
+            "The training value is flat, which alone is no reason to stop. Check the samples, or log a validation loss."
+        )
         return TrainingVerdict("flat", "neutral", text, evidence)
     return TrainingVerdict("too-early", "neutral", _TOO_EARLY[found.shape], evidence)
 
@@ -111,7 +113,7 @@ def _check_data_wait(series: Mapping[str, MetricSeries]) -> Iterator[TrainingVer
     ):
         text = "Waiting on data. Raise the number of workers, or prepare or cache the data."
         yield TrainingVerdict(
-            "waiting-on-data", "warning", text, f"Lately {share:.0%} of each step goes to fetching its batch."
+            "waiting-on-data", "warning", text, f"Recently, {share:.0%} of each step goes to fetching its batch."
         )
 
 

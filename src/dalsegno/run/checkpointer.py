@@ -127,7 +127,9 @@ class Checkpointer:
             reasons += [f"the script now has {each}, which is kept" for each in flags.by_script]
         self._trained_parts.begin_loop(self.registry.objects)
         if restored.unsaved:
-            reasons.append(f"the non-persistent buffer {format_list(restored.unsaved)} had changed, and starts anew")
+            reasons.append(
+                f"the non-persistent buffer {format_list(restored.unsaved)} had changed, and is not restored"
+            )
         return reasons
 
     def pop_loader_states(self) -> dict[str, Any]:

@@ -34,8 +34,8 @@ class ConfigChanged(ConfigError):
 
     def __str__(self) -> str:
         return (
-            f"{self.summary}\nTo go on with the new values, pass allow_changes={self.keys}. "
-            "To begin anew, use another folder, or pass restart=True, which sets the old run aside."
+            f"{self.summary}\nTo resume with the new values, pass allow_changes={self.keys}. "
+            "To start over, use another folder, or pass restart=True, which sets the old run aside."
         )
 
 
@@ -47,7 +47,7 @@ def find_resume_point(store: CheckpointStore, launches: Iterable[Launch]) -> Res
             return ResumePoint(verify(store.path(step)), damaged)
         except CheckpointDamaged as damage:
             damaged[step] = str(damage)
-    remedy = "Restore one from a copy, or begin anew with restart=True (--restart), which sets the old run aside."
+    remedy = "Restore one from a copy, or start over with restart=True (--restart), which sets the old run aside."
     if damaged or store.damaged():
         found = format_list([*damaged.values(), *store.damaged()], separator="; ")
         raise CheckpointError(f"Every checkpoint of {store.folder.parent} is damaged: {found}. {remedy}")

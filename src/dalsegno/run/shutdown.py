@@ -43,10 +43,10 @@ class RunCloser:
     def exit_unfinished(self) -> NoReturn:
         """Close the run and exit with status 75, after the step has been saved."""
         reason = self._signals.reason or "a signal to another rank"
-        sequel = "The same command goes on from here."
+        sequel = "Run the same command to resume."
         if self._restart:
-            sequel = "To go on from here, leave out restart=True (--restart): with it, the run starts over."
-        self._coordinator.info(f"Saved step {self._progress.step:,} and leaving on {reason}. {sequel}")
+            sequel = "To resume, leave out restart=True (--restart): with it, the run starts over."
+        self._coordinator.info(f"Saved step {self._progress.step:,} and exiting on {reason}. {sequel}")
         system_exit = SystemExit(EXIT_UNFINISHED)
         self.close(system_exit)
         self._signals.call_previous_handlers()

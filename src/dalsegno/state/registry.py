@@ -76,7 +76,7 @@ class StateRegistry:
                     yield from _describe_changes(tracked, changes)
                 if self._imported and tracked.kind == "optimizer" and (kept := _describe_overridden_settings(tracked)):
                     yield (
-                        f"'{tracked.name}' goes on with the imported settings, not the script's: {format_list(kept)}. "
+                        f"'{tracked.name}' keeps the imported settings, not the script's: {format_list(kept)}. "
                         "To use your own, set them in its param_groups after run.track."
                     )
             elif self._stored is not None:

@@ -43,7 +43,7 @@ class ImportResult(NamedTuple):
 def import_run(source: Path, at: str, out: Path, renames: Iterable[str]) -> ImportResult:
     """Make a run in `out` from a checkpoint of `source`, which is only read. `out` appears whole or not at all."""
     if loading.is_native(source):
-        raise CheckpointError(f"{source} is dalsegno's own already. To go on from it in a new folder, use fork.")
+        raise CheckpointError(f"{source} is already a dalsegno run. To continue it in a new folder, use fork.")
     with fork.create_run_folder(out, source) as temp_folder:
         checkpoint = loading.load(source, at)
         states, extras = state_splitting.split_states(checkpoint)
@@ -67,7 +67,7 @@ def import_run(source: Path, at: str, out: Path, renames: Iterable[str]) -> Impo
             saver.wait()
         except CheckpointError as error:
             cause = str(error).partition(" The run has no checkpoint")[0]
-            raise CheckpointError(f"{checkpoint.path}: {cause} Mend that, or choose another with --at.") from error
+            raise CheckpointError(f"{checkpoint.path}: {cause} Fix that, or choose another with --at.") from error
         fork.record_origin(temp_folder, [], manifest, imported_from=str(checkpoint.path.absolute()), outcome="imported")
     objects = {name: ImportedObject(old, kinds[name]) for name, (old, _) in named.items()}
     return ImportResult(checkpoint.path, step, epoch, objects, list(extras))

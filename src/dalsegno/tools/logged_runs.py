@@ -136,7 +136,9 @@ class ForeignRun(LoggedRun):
         self.history, folders = self.reader.history(), self.events.folders
         if len(folders) > 1:
             names = format_list(each.name for each in folders)
-            self.history.notes.append(f"This joins {names}, since each goes on where the one before had got to.")
+            self.history.notes.append(
+                f"This joins {names}, since each resumes from a step that the one before had reached."
+            )
         self.history.notes += self._read_config(sources.find_config_near(folders[-1]))
         for name, prefix in _TRAINER_CONFIGS.items():
             with suppress(KeyError, ValueError, RecursionError):

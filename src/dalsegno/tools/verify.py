@@ -43,7 +43,7 @@ def verify_resume(command: Sequence[str], limit: int | None, log: Callable[[str]
                     exact=False,
                     text=f"Not resumed: after a kill in step {kills[count - 1]}, "
                     f"it began again at step {rows[0]['step']}.\n"
-                    "Likely cause: restart=True, or a run folder whose name differs at each start.",
+                    "Likely cause: restart=True, or a run folder whose name differs at each launch.",
                 )
             if differing := next((row for row in rows if _differs(unbroken.get(row["step"]), row)), None):
                 log(f"Step {differing['step']} differs. Running it unbroken once more, to find the cause.")
@@ -117,9 +117,7 @@ def _explain_difference(
 ) -> str:
     """`saved` is the unbroken run's row of the step that was resumed from."""
     if expected is None:
-        return (
-            f"Not exact: the run went on to step {row['step']}, past its unbroken end. Track what decides when to stop."
-        )
+        return f"Not exact: the run reached step {row['step']}, past its unbroken end. Track what decides when to stop."
     objects = [f"'{name}'" for name, digest in expected["state"].items() if row["state"].get(name) != digest]
     if expected["batch"] != row["batch"]:
         objects.insert(0, "the batch")

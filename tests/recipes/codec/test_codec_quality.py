@@ -40,7 +40,7 @@ def test_the_highest_quality_chooses_the_best_checkpoint(data, folder, cli):
 
 def test_without_the_judge_only_best_metric_is_refused(data, folder, cli, no_judge):
     status, _, errors = cli(*TINY, "--data", data, "--out", folder, "steps=1", "best_metric=quality")
-    assert status == 1 and "best_metric=quality needs a judge" in errors and "pip install --no-deps" in errors
+    assert status == 1 and "best_metric=quality needs the quality model" in errors and "pip install --no-deps" in errors
     assert cli(*TINY, "--data", data, "--out", folder, "steps=1")[0] == 0
     assert "val/mel" in ds.history(folder) and "val/quality" not in ds.history(folder)
     status, out, errors = cli("evaluate", folder, "--json", "--kbps", 1.2)

@@ -83,7 +83,7 @@ def test_init_takes_the_shape_and_the_weights(trained, folder, tmp_path, cli):
     assert status == 1 and "Missing from the state" in errors
     assert "'typo', which matches no" in cli(*words, errors.split("'")[-2].replace("[", "[typo,"))[2]
     status, _, errors = cli(*words, errors.split("'")[-2])
-    assert status == 0 and "mpd: --init has no weights for this, so it starts anew" in errors, errors
+    assert status == 0 and "mpd: --init has no weights for this, so it starts from scratch" in errors, errors
     file.unlink()
     assert cli("resume", tmp_path / "deeper", "steps=2")[0] == 0
 

@@ -55,7 +55,7 @@ def test_without_the_judge_there_is_no_quality_and_training_is_the_same(train, f
         assert train("steps=2", out=tmp_path / "judged")[0] == 0
     monkeypatch.setattr(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed"))
     status, _, errors = train("steps=2", "best_metric=quality")
-    assert status == 1 and "best_metric=quality needs a judge" in errors and "pip install --no-deps" in errors
+    assert status == 1 and "best_metric=quality needs the quality model" in errors and "pip install --no-deps" in errors
     assert train("steps=2")[0] == 0 and "val/quality" not in ds.history(folder)
     torch.testing.assert_close(ds.load(folder)["model"], ds.load(tmp_path / "judged")["model"], atol=0, rtol=0)
     _, text, errors = cli("evaluate", folder, "--json", "--whisper", "none")

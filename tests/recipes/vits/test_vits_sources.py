@@ -137,7 +137,7 @@ def test_pipers_checkpoints_open_and_train_on(trainer, tmp_path, cli):
     if trainer == "new":
         keys = ("steps=1", "batch_size=2", "phonemes.language=es")
         status, *printed = cli("train", "vits", "--preset", "tiny", "--init", path, "--out", tmp_path / "run", *keys)
-        assert status == 0 and "anew" not in "".join(printed) and "derives from last.ckpt" in "".join(printed)
+        assert status == 0 and "scratch" not in "".join(printed) and "derives from last.ckpt" in "".join(printed)
         assert ds.recipes.load(tmp_path / "run").phonemes("Cinco.") == ["θˈinko."]
 
 
@@ -163,7 +163,7 @@ def test_the_original_vits_has_its_own_symbols_and_blanks(tmp_path, cli):
     discriminators = VitsDiscriminators((2, 3), 64).state_dict()
     torch.save({"model": discriminators, "iteration": 3, "learning_rate": 2e-4}, tmp_path / "D_900.pth")
     status, *printed = cli("train", "vits", "--preset", "tiny", "--init", path, "--out", tmp_path / "run", "steps=1")
-    assert status == 0 and "anew" not in "".join(printed)
+    assert status == 0 and "scratch" not in "".join(printed)
 
 
 def test_a_fork_of_vits_lists_its_symbols_and_speakers(tmp_path):

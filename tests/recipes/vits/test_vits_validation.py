@@ -112,10 +112,10 @@ def test_judges_that_come_and_go_are_announced_and_their_scores_win(build, synth
     assert len(notices) == 1 and notices.pop().endswith("pip install --no-deps distillmos==0.9.1 resemblyzer==0.1.4")
     assert set(numbers(unjudged)) == {"sound_error", "text_mismatch"}
     assert build(**short).validate(synthesizer, 3)["sound_error"] < 10 < unjudged["sound_error"]
-    assert "This launch has the judges, and the last had not" in notices.pop()
+    assert "The scoring models are newly installed" in notices.pop()
     with without_judges():
         build(**short).validate(synthesizer, 4)
-    assert "the best checkpoint stays one that they heard" in notices.pop()
+    assert "the best checkpoint stays one that they scored" in notices.pop()
 
 
 def test_every_speaker_is_heard_in_their_own_voice_and_tiny_has_no_judges(build, voice, clips, notices):

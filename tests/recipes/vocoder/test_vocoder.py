@@ -77,7 +77,7 @@ def test_the_dry_run_meets_what_would_fail_late(folder, monkeypatch):
 
 def test_a_time_limit_exits_75_and_resume_finishes(trained, folder, cli):
     status, _, errors = cli(*TINY, "--out", folder, "--time-limit", "0.001s")
-    assert status == 75 and "Saved step 1 and leaving on the time limit" in errors
+    assert status == 75 and "Saved step 1 and exiting on the time limit" in errors
     assert cli("resume", folder)[0] == 0
     assert_same_run(folder, trained)
 

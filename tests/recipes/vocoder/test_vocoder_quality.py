@@ -63,7 +63,7 @@ def test_validation_and_evaluate_give_the_judges_score(train, folder, cli, recor
 
 def test_without_the_judge_there_is_no_quality(train, folder, cli, without_judge):
     status, _, errors = train("steps=1", "best_metric=quality")
-    assert status == 1 and "best_metric=quality needs a judge" in errors and "pip install --no-deps" in errors
+    assert status == 1 and "best_metric=quality needs the quality model" in errors and "pip install --no-deps" in errors
     assert train("steps=1")[0] == 0 and "val/quality" not in ds.history(folder)
     status, text, errors = cli("evaluate", folder, "--json")
     result = json.loads(text)

@@ -128,7 +128,7 @@ def test_without_the_judge_quality_is_null_and_cannot_choose(trained, data, fold
     figures = json.loads(text)
     assert status == 0 and "pip install" in errors and figures["quality"] is figures["recordings"]["quality"] is None
     status, _, errors = cli(*TINY, "--data", data / "val.txt", "--out", folder, "best_metric=quality")
-    assert status == 1 and "needs a judge" in errors
+    assert status == 1 and "needs the quality model" in errors
 
 
 def test_generate_transposes_and_warns_of_the_range(trained, data, tmp_path, cli):

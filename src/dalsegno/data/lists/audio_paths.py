@@ -85,7 +85,7 @@ class AudioPathResolver:
                 f"{len(missing):,} of the {len(missing) + self._found:,} recordings in {self._source.name} are not "
                 f"there, such as {missing[0]}"
             )
-            remedy = "Finish the download or the copy, or go on with the other recordings"
+            remedy = "Finish the download or the copy, or continue with the other recordings"
         else:
             return
         scan.notes.append(f"{cause}. {remedy}.")

@@ -109,7 +109,7 @@ def _note_unused(names: list[str], result: ScanResult) -> None:
         )
     if archives := [name for name in names if name.lower().endswith(_ARCHIVE_SUFFIXES)]:
         result.notes.append(
-            f"Archives are not opened: {format_list(archives, limit=3)}. Unpack those with recordings where they lie."
+            f"Archives are not opened: {format_list(archives, limit=3)}. Unpack those with recordings, in place."
         )
 
 

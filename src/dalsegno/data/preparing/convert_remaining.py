@@ -92,7 +92,9 @@ class Converter:
             "matched_words": sum(len(Transcript(each["text"]).words) for each in result["pieces"] if "path" in each),
         }
         if isinstance(model, str):
-            result["note"] = f"Subtitles were cut by their times, and their words were not checked by ear. {model}"
+            result["note"] = (
+                f"Subtitles were cut by their times, and their words were not checked by a recognizer. {model}"
+            )
         self._output.record(key, result)
         return result
 

@@ -50,17 +50,17 @@ class InitWeights:
         """
         self._matched.add(name)
         if state is None:
-            self._info(f"{name}: --init has no weights for this, so it starts anew.")
+            self._info(f"{name}: --init has no weights for this, so it starts from scratch.")
             return
         if name in self._skip:
-            self._info(f"{name}: skipped, so it starts anew.")
+            self._info(f"{name}: skipped, so it starts from scratch.")
             return
         try:
             report, unmatched = load_matching(module, state, rename or {}, rows or {}, [*skip, *self._skip])
         except StateDictMismatch as error:
             raise CheckpointError(
                 f"--init {self.checkpoint.path} does not fit the {name}. {error.summary}\nSet the config to the "
-                f"shape of that model, or start those weights anew: 'init_skip=[{','.join(error.prefixes)}]'"
+                f"shape of that model, or leave those weights unloaded: 'init_skip=[{','.join(error.prefixes)}]'"
             ) from error
         self._matched.update(set(self._skip) - set(unmatched))
         self._info(f"{name}: {report}")

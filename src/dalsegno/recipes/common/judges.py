@@ -112,7 +112,7 @@ def _read_weights(weights: _PackagedWeights) -> Any:
     try:
         data = Path(str(importlib.metadata.distribution(weights.package).locate_file(weights.file))).read_bytes()
     except (importlib.metadata.PackageNotFoundError, OSError):
-        raise ConfigError(f"The judges are not installed. Run: pip install --no-deps {REQUIREMENTS}") from None
+        raise ConfigError(f"The scoring models are not installed. Run: pip install --no-deps {REQUIREMENTS}") from None
     if hashlib.sha256(data).hexdigest() != weights.sha256:
         raise ConfigError(
             f"The installed {weights.file} is not that of version {weights.version}. "

@@ -54,7 +54,7 @@ def evaluation_judge() -> judges.QualityJudge | None:
     try:
         return judges.QualityJudge()
     except ConfigError as error:
-        warnings.warn(f"There is no quality. {error}", stacklevel=3)
+        warnings.warn(f"There is no quality score. {error}", stacklevel=3)
         return None
 
 
@@ -72,7 +72,7 @@ class QualityValidator:
             self._judge = judges.QualityJudge()
         except ConfigError as error:
             if best_metric == "quality":
-                raise ConfigError(f"best_metric=quality needs a judge. {error}") from None
+                raise ConfigError(f"best_metric=quality needs the quality model. {error}") from None
 
     @torch.no_grad()
     def measure(self, waves: Iterable[Tensor]) -> dict[str, float]:

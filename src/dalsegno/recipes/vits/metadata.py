@@ -62,7 +62,7 @@ def fit_metadata(config: VitsConfig, context: TrainContext) -> dict[str, Any]:
     elif config.method == "adapt":
         raise ConfigError(
             "The default preset fine-tunes a published voice. Name one, as in --init en_US-ljspeech-medium. "
-            "To train from nothing, which takes days on a GPU, use --preset base."
+            "To train from scratch, which takes days on a GPU, use --preset base."
         )
     else:
         metadata = build_metadata(default_id_map(config.phonemes.type))

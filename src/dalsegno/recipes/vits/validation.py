@@ -144,7 +144,7 @@ class Validator:
             found = _Judges(judges.QualityJudge(), judges.SpeakerJudge())
         except ConfigError as error:
             self._context.info(
-                "The best checkpoint will be chosen by its spectra's distance from the recordings, which is deaf to "
+                "The best checkpoint will be chosen by its spectral distance from the recordings, which misses "
                 f"many faults of sound. {error}"
             )
         self._announce_change(is_judged=found is not None)
@@ -154,11 +154,11 @@ class Validator:
         record, kind = self._context.cache / "sound_error.txt", "judges" if is_judged else "spectra"
         if record.is_file() and record.read_bytes() != kind.encode():
             self._context.info(
-                "This launch has the judges, and the last had not. sound_error is on another scale from here, and "
-                "the best checkpoint is chosen among those that they hear."
+                "The scoring models are newly installed. sound_error is on another scale from here, and "
+                "the best checkpoint is chosen among those that they score."
                 if is_judged
-                else "The last launch had the judges, and this one has not. sound_error is on another scale from "
-                "here, and the best checkpoint stays one that they heard. --at latest gives the newest."
+                else "The scoring models were removed since the last launch. sound_error is on another scale from "
+                "here, and the best checkpoint stays one that they scored. --at latest gives the newest."
             )
         record.parent.mkdir(parents=True, exist_ok=True)
         files.write_text(record, kind)

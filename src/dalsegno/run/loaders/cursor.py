@@ -95,7 +95,7 @@ class LoaderCursor:
             self.loader.batch_fingerprint(batch, self.position.indices)
         ):
             self._warn(
-                "All ranks have got the same first batch. The run deals out only a plain DataLoader with one of "
+                "All ranks have got the same first batch. The run shards only a plain DataLoader with one of "
                 "PyTorch's stock samplers; any other loader or sampler must shard itself, as DistributedSampler does."
             )
         self._compared_first_batch = True

@@ -37,9 +37,9 @@ class FastForwardLoader(ResumableLoader):
     def seek(self, position: DataPosition) -> bool:
         if self._batches_to_skip(position) and not position.ended:
             self._warn(
-                f"A {type(self._loader).__name__} cannot skip, so {position.batches:,} batches are read again to find "
-                "the place. A DataLoader over a map-style data set, or a loader with state_dict(), resumes at once. "
-                "To go on without finding it, pass fast_forward=False to run.steps."
+                f"A {type(self._loader).__name__} cannot skip, so {position.batches:,} batches are read again to reach "
+                "the saved position. A DataLoader over a map-style data set, or a loader with state_dict(), resumes at "
+                "once. To restart the epoch instead, pass fast_forward=False to run.steps."
             )
         return True
 

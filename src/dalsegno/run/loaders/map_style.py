@@ -144,7 +144,7 @@ class MapStyleLoader(ResumableLoader):
             self.sharded_by_run, self._num_shards = False, 1
         elif self._ranks.any_differ(digest([each[:8] for each in attributes if type(each) in (list, tuple)])):
             self._warn(
-                "The ranks' data sets list different items, and the run deals their batches out as if they were one, "
+                "The ranks' data sets list different items, and the run shards their batches as if they were one, "
                 "so some are never used. Give every rank the whole data set, in one order. If each has a share of its "
                 "own, say so with sampler=DistributedSampler(dataset, num_replicas=1, rank=0)."
             )
