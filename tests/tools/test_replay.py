@@ -63,14 +63,14 @@ def test_planted_clips_are_named_and_skipping_finishes_the_run(data, folder, tmp
     assert contents(folder) == before
     assert not (data / "sink").exists() and not (data / "after the loop").exists()
 
-    assert "goes on after step 40" in cli("skip", folder, 50)[1]
+    assert "resumes after step 40" in cli("skip", folder, 50)[1]
     planted.main(data, folder)
     history = ds.history(folder)
     assert list(history["loss"]) == [*range(1, 50), *range(51, 61)] and history["skipped_batch"] == {50: 1}
     assert all(map(math.isfinite, history["loss"].values())) and steps_in(folder)[-1] == 60
     assert "skips step 50" in cli("inspect", folder)[1]
 
-    assert "skips step 30, 50, and goes on after step 20" in cli("skip", folder, 30)[1]
+    assert "skips step 30, 50, and resumes after step 20" in cli("skip", folder, 30)[1]
     planted.main(data, folder)
     assert len(rest := ds.history(folder)["loss"]) == 58 and max(rest.values()) < losses[30] / 10
 

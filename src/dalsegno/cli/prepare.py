@@ -13,7 +13,7 @@ from dalsegno.terminal import echo
 _PREPARE_REMARKS = {
     "removed": "of the last manifest are now in removed/: their source is gone or changed. They return if it does.",
     "kept_without_source": "stay in the manifest, although their source is gone. To drop one, delete its row.",
-    "clipped_in_source": "were clipped in their source, which turning them down does not mend.",
+    "clipped_in_source": "were clipped in their source, which turning them down does not repair.",
     "model_labelled": "have model-labelled text: read it over with dalsegno review.",
     "without_text": "have no text; --transcribe can add it.",
     "cut_in_sound": "end in sound, because there was no pause within --max-seconds.",

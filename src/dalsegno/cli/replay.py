@@ -75,9 +75,9 @@ def skip(run: Path, /, *steps: str, undo: bool = False) -> None:
     if result.set_aside:
         echo(f"The later checkpoints are now in {result.set_aside}, as a run of their own.")
     skipped = f"step {format_list(result.skipped, limit=20)}" if result.skipped else "no step"
-    origin = f"goes on after step {result.resumes_after:,}" if result.resumes_after else "begins again at step 1"
+    origin = f"resumes after step {result.resumes_after:,}" if result.resumes_after else "begins again at step 1"
     echo(f"{run} skips {skipped}, and {origin}.")
-    echo(f"Start your script as before, or for a recipe: dalsegno resume {shlex.quote(str(run))}")
+    echo(f"Run your script as before, or for a recipe: dalsegno resume {shlex.quote(str(run))}")
 
 
 def _to_strict_json(value: Any) -> Any:

@@ -52,7 +52,7 @@ def watch(*folders: Path, port: int = 0, no_browser: bool = False) -> None:
         echo(address, flush=True)
         echo(
             f"Watch at that address. From another machine, first run: ssh -N -L {taken}:127.0.0.1:{taken} THIS_HOST",
-            "Ctrl-C here stops the page, and no run.",
+            "Ctrl-C here stops the page, but not your runs.",
             sep="\n",
             file=sys.stderr,
         )

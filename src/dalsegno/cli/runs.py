@@ -45,7 +45,7 @@ def inspect(path: Path, /, *, json: bool = False) -> None:
             map(_checkpoint_row, summary["checkpoints"]),
         ),
         format_table("Tracked", ("name", "kind", "parameters", "size"), map(_tracked_row, summary["objects"].items())),
-        format_table("Starts", ("time", "host", "steps", "outcome", "notes"), _launch_rows(summary)),
+        format_table("Launches", ("time", "host", "steps", "outcome", "notes"), _launch_rows(summary)),
     ]
     echo("\n\n".join(filter(None, sections)))
 
@@ -61,7 +61,7 @@ def fork(run: Path, /, *, out: Path, at: str = "latest") -> None:
     from dalsegno.tools.fork import fork_run
 
     step = fork_run(run, at, out)
-    echo(f"{out} goes on after step {step:,}. Point your script at it, or: dalsegno resume {shlex.quote(str(out))}")
+    echo(f"{out} resumes after step {step:,}. Point your script at it, or: dalsegno resume {shlex.quote(str(out))}")
 
 
 def verify(*command: Annotated[str, Parameter(allow_leading_hyphen=True)], steps: int | None = None) -> int:

@@ -130,8 +130,8 @@ def _train(
     except ConfigChanged as error:
         flags = " ".join(f"--allow-change {key}" for key in error.keys)
         raise ConfigError(
-            f"{error.summary}\nTo go on with the new values, add: {flags}\n"
-            "To begin anew, train with another --out, or with --restart, which sets the old run aside."
+            f"{error.summary}\nTo resume with the new values, add: {flags}\n"
+            "To start over, train with another --out, or with --restart, which sets the old run aside."
         ) from error
 
 
