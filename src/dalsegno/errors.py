@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +23,13 @@ class DataError(Error):
     """A recording, a list or a loader cannot be used."""
 
 
+class FileInUse(PermissionError):
+    """A file cannot be renamed or deleted, most likely because another program has it open. `strerror` names it."""
+
+    def __str__(self) -> str:
+        return f"{self.strerror}. {os_error_remedy(self)}, then try again."
+
+
 def suggest(word: object, choices: Iterable[object]) -> str:
     """A sentence that offers the nearest choice, or else lists them."""
     names = {str(choice).lower(): str(choice) for choice in choices}
@@ -40,6 +48,10 @@ def format_list(items: Iterable[object], *, limit: int = 8, separator: str = ", 
 
 def os_error_remedy(error: OSError) -> str:
     """The start of a sentence with the remedy for a failed write."""
+    if isinstance(error, FileInUse):
+        return "Close the program that has it open, such as a viewer, or exclude its folder from virus scans"
+    if isinstance(error, PermissionError) and os.name == "nt":  # Opening a file that is in use gives this too.
+        return "Close any program that has it open, or mend its permissions"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "Free some space"
     # Some libraries pass on only the system's words.

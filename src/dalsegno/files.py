@@ -7,12 +7,13 @@ import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xxhash
 
-from dalsegno.errors import ConfigError, Error, require_int
+from dalsegno import held_files
+from dalsegno.errors import ConfigError, Error, FileInUse, require_int
 
 StrPath = str | os.PathLike[str]
 
@@ -104,7 +105,7 @@ def fsync(path: Path) -> None:
     is_folder = path.is_dir()
     if is_folder and os.name == "nt":
         return  # Windows cannot open a folder; NTFS journals renames itself.
-    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    descriptor = held_files.retry(lambda: os.open(path, os.O_RDONLY if is_folder else os.O_RDWR), path)
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -131,17 +132,23 @@ def atomic_write(path: Path, *, durable: bool = True, concurrent: bool = False) 
         yield temporary
         if durable:
             fsync(temporary)
-        os.replace(temporary, path)
+        held_files.replace(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(FileInUse):  # It would hide the error that matters.
+            held_files.delete(temporary)
     if durable:
         fsync(path.parent)
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replace a file with UTF-8 text, atomically and durably."""
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(text.encode("utf-8", "backslashreplace"))
+    """Replace a file with UTF-8 text, atomically and durably. One that is in use may stay if it has that text."""
+    content = text.encode("utf-8", "backslashreplace")
+    try:
+        with atomic_write(path) as temporary:
+            temporary.write_bytes(content)
+    except FileInUse:
+        if not os.access(path, os.R_OK) or path.read_bytes() != content:
+            raise
 
 
 def format_size(count: float) -> str:

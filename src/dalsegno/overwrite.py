@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dalsegno import files
+from dalsegno import files, held_files
 from dalsegno.errors import DataError, format_list
 
 _VERSION = 1
@@ -77,7 +77,7 @@ def keep_user_file(path: Path, is_own: Callable[[Path], bool] | None = None) -> 
         _protected.discard(path)
         if os.path.isfile(path) and files.digest(path) == files.digest(backup):
             backup.chmod(0o600)  # Windows deletes no read-only file.
-            backup.unlink()
+            held_files.delete(backup)
         else:
             warnings.warn(
                 f"{path} held a file that dalsegno did not write, or that was changed since. "

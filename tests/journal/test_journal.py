@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -117,10 +118,24 @@ def test_progress_shows_the_losses_of_the_current_phase(folder, capsys, monkeypa
     assert capsys.readouterr().err.rpartition("ETA")[2].split()[1:5] == ["c", "3", "a", "1"]
 
 
-def test_redirected_progress_is_lines_with_an_eta(folder, capsys, monkeypatch):
-    monkeypatch.setattr(console, "_LINE_SECONDS", 0)
-    train(folder)
-    assert "step 1/12" in (errors := capsys.readouterr().err) and "ETA 0:00:" in errors and "\x1b" not in errors
+def test_redirected_progress_is_lines_with_an_eta_that_leaves_out_the_start(folder, capsys, monkeypatch):
+    now = 0.0
+
+    def batches():
+        nonlocal now
+        now += 600  # The workers start.
+        while True:
+            now += 30
+            yield None
+
+    monkeypatch.setattr(console, "time", SimpleNamespace(monotonic=lambda: now, strftime=time.strftime))
+    with ds.Run(folder) as run:
+        list(run.steps(batches(), until=3))
+    assert capsys.readouterr().err.splitlines() == [
+        "step 1/3",
+        "step 2/3  30.0 s/step  ETA 0:00:30",
+        "step 3/3  30.0 s/step  ETA 0:00:00",
+    ]
 
 
 @posix_only

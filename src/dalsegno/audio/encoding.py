@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dalsegno import files
 from dalsegno.audio.decoding import BLOCK, Samples, libsndfile_path
-from dalsegno.errors import DataError
+from dalsegno.errors import DataError, FileInUse
 
 _FORMATS = {
     ".wav": ("WAV", "PCM_16"),
@@ -46,6 +46,8 @@ def write_blocks(path: Path, blocks: Iterable[Samples], sample_rate: int, channe
                 data = _to_pcm16(block) if subtype == "PCM_16" else block.clip(-1, 1)
                 for start in range(0, len(data), BLOCK):  # The Vorbis encoder overflows its stack on long blocks.
                     file.write(data[start : start + BLOCK])
+    except FileInUse as cause:
+        raise DataError(f"{path} cannot be written: {cause}") from cause
     except (OSError, soundfile.SoundFileError) as cause:
         raise DataError(f"{path} cannot be written: {cause}. Check the folder and the free space.") from cause
 

@@ -2,9 +2,11 @@
 
 import queue
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from dalsegno import files
+from dalsegno.errors import FileInUse
 
 
 class FsyncThread:
@@ -32,6 +34,7 @@ class FsyncThread:
     def _work(self) -> None:
         try:
             while path := self._paths.get():
-                files.fsync(path)
+                with suppress(FileInUse):  # Sealing the checkpoint flushes every file again.
+                    files.fsync(path)
         except OSError as error:
             self._failure = error

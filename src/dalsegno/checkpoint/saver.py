@@ -6,6 +6,7 @@ Each rank has such a thread, and they take every stage together, so that a save 
 import dataclasses
 import shutil
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -18,8 +19,10 @@ from dalsegno.checkpoint.manifest import Manifest, ManifestEntry
 from dalsegno.checkpoint.rank_files import Digests, ObjectState, RankFiles, WrittenFiles
 from dalsegno.checkpoint.store import CheckpointStore
 from dalsegno.distributed import RankGroup
-from dalsegno.errors import CheckpointError, Error, format_list, os_error_remedy
+from dalsegno.errors import CheckpointError, Error, FileInUse, format_list, os_error_remedy
 from dalsegno.folder_handle import FolderHandle
+
+_PUBLISH_SECONDS = 60.0  # A virus scanner may read all of a large file before it lets go.
 
 
 class CheckpointSaver:
@@ -45,6 +48,7 @@ class CheckpointSaver:
         self._failure: BaseException | None = None
         self._describe_cause: Callable[[], str] | None = None
         self._short_of_space = False
+        self._unpruned: set[int] = set()
         self._abandoned = False
         self._publishing = threading.Lock()
 
@@ -94,8 +98,9 @@ class CheckpointSaver:
 
     def abandon(self) -> None:
         """Make sure that a save under way changes nothing more, without waiting for it."""
+        self._abandoned = True
         with self._publishing:
-            self._abandoned = True
+            pass
 
     def check_space(self, size: int) -> None:
         """Warn, once until there is room again, if one more checkpoint of this size would not fit."""
@@ -166,16 +171,31 @@ class CheckpointSaver:
                 entries |= each.files
                 frozen |= each.frozen
             manifest = dataclasses.replace(make_manifest(), files=entries, frozen=frozen)
-            self._store.seal(draft, manifest)
-            with self._publishing:
-                if not self._abandoned:
-                    self._folder.check()
-                    self._store.publish(draft, step)
-                    self.manifests[step] = manifest
-                    self._prune()
-        return False
+            deadline, flush = time.monotonic() + _PUBLISH_SECONDS, self._store.seal
+            while True:
+                try:
+                    flush(draft, manifest)
+                    self._publish_sealed(draft, manifest)
+                    return False
+                except FileInUse as error:
+                    if time.monotonic() >= deadline or self._abandoned:
+                        raise CheckpointError(
+                            f"Step {step} is saved as {draft}, but cannot be given its name: {error.strerror}. "
+                            f"{os_error_remedy(error)}, then resume the run. It goes on from step {step}."
+                        ) from error
+                flush = self._store.flush
+                time.sleep(0.2)
+
+    def _publish_sealed(self, draft: Path, manifest: Manifest) -> None:
+        with self._publishing:
+            if not self._abandoned:
+                self._folder.check()
+                self._store.publish(draft, manifest.step)
+                self.manifests[manifest.step] = manifest
+                self._prune()
 
     def _prune(self) -> None:
+        self._store.finish_pruning()
         # What the user has deleted by hand no longer counts among the last few.
         present = set(self._store.steps())
         self.manifests = {step: manifest for step, manifest in self.manifests.items() if step in present}
@@ -185,7 +205,13 @@ class CheckpointSaver:
             try:
                 self._store.prune(step)
             except (OSError, Error) as error:
-                self.warnings.append(f"The old checkpoint of step {step} could not be deleted yet: {error}")
+                if step not in self._unpruned:
+                    self._unpruned.add(step)
+                    cause = error.strerror if isinstance(error, FileInUse) else error
+                    self.warnings.append(
+                        f"The old checkpoint of step {step} could not be deleted yet: {cause}. "
+                        "Training goes on, and each save tries again."
+                    )
             else:
                 del self.manifests[step]
 

@@ -1,22 +1,23 @@
 """A run's `checkpoints` folder: publishing, pruning and setting aside, safe to kill between any two lines.
 
 Only `step-N` is a checkpoint. `partial-step-N` is being written, `replaced-step-N` is giving way to a
-new one of the same step, `pruned-step-N` is being deleted, and `damaged-step-N` failed its checksums.
+new one of the same step, `pruned-step-N` is being deleted, and `damaged-step-N` failed its checksums. A file
+`partial-step-N.finished` says that the draft is whole, and that only another program's hold kept it from its name.
 """
 
 import mmap
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xxhash
 
-from dalsegno import files
+from dalsegno import files, held_files
 from dalsegno.checkpoint import manifest as manifests
 from dalsegno.checkpoint.manifest import CheckpointDamaged, Manifest
+from dalsegno.errors import FileInUse
 
 FOLDER = "checkpoints"
 _WINDOW = 2**25
@@ -90,34 +91,48 @@ class CheckpointStore:
 
     @contextmanager
     def open_draft(self, step: int) -> Iterator[Path]:
-        """An empty folder for a checkpoint's files, which is removed unless it gets published."""
+        """An empty folder for a checkpoint's files, which is removed unless it gets published or is finished."""
         draft = self.path(step, "partial-")
         if not self.folder.is_dir():
             self.folder.mkdir()
             files.fsync(self.folder.parent)
         try:
+            held_files.delete_tree(draft)
             draft.mkdir()
             yield draft
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            if not self._marker(step).exists():
+                held_files.discard_tree(draft)
 
     def seal(self, draft: Path, manifest: Manifest) -> None:
         """Add the manifest to a draft, and flush all of it to the disk. Other ranks' files must be visible here."""
         (draft / manifests.NAME).write_bytes(manifest.to_json().encode())
-        for name in [*(entry.file for entry in manifest.entries()), manifests.NAME]:
-            files.fsync(draft / name)
-        files.fsync(draft)
+        self.flush(draft, manifest)
+
+    def flush(self, draft: Path, manifest: Manifest) -> None:
+        """Flush a draft that has its manifest. If a file is in use, the draft is kept for `recover`."""
+        with self._keep_draft_if_held(manifest.step):
+            for name in [*(entry.file for entry in manifest.entries()), manifests.NAME]:
+                files.fsync(draft / name)
+            files.fsync(draft)
 
     def publish(self, draft: Path, step: int) -> None:
-        """Give a sealed draft its name, in place of an earlier checkpoint of the same step."""
+        """Give a sealed draft its name, in place of an earlier checkpoint of the same step.
+
+        If a file is in use, the draft is kept for another try, or for `recover`.
+        """
         final = self.path(step)
-        if final.exists():
-            final.rename(self.path(step, "replaced-"))
-        try:
-            draft.rename(final)
-            files.fsync(self.folder)
-        finally:
+        with self._keep_draft_if_held(step):
             self._finish_replacement(step)
+            if final.exists():
+                held_files.rename(final, self.path(step, "replaced-"))
+            try:
+                held_files.rename(draft, final)
+                files.fsync(self.folder)
+            finally:
+                with suppress(FileInUse):  # Readers know of `replaced-step-N`, and the next change here deals with it.
+                    self._finish_replacement(step)
+        self._remove_marker(step)
 
     def amend(self, manifest: Manifest) -> None:
         """Replace a published checkpoint's manifest."""
@@ -125,32 +140,60 @@ class CheckpointStore:
 
     def prune(self, step: int) -> None:
         """Delete a checkpoint. It loses its name first, so no reader meets half of one."""
+        self._finish_replacement(step)
         if self.path(step).is_dir() and not self.path(step).is_symlink():
             self._discard(self.path(step), step)
 
-    def set_aside(self, step: int) -> Path:
-        """Rename a damaged checkpoint, and return its new place."""
-        return self.path(step).rename(files.unique_path(self.path(step, "damaged-")))
-
-    def recover(self) -> None:
-        """Finish or undo what a killed process left half done."""
-        for step in self.steps("partial-"):
-            shutil.rmtree(self.path(step, "partial-"), ignore_errors=True)
-        for step in self.steps("replaced-"):
-            self._finish_replacement(step)
+    def finish_pruning(self) -> None:
+        """Delete what a kill, or a file in use, has left of pruned checkpoints."""
         for folder in self.folder.glob("pruned-step-*"):
             with suppress(OSError):
                 _delete_own_files(folder)
+
+    def set_aside(self, step: int) -> Path:
+        """Rename a damaged checkpoint, and return its new place."""
+        return held_files.rename(self.path(step), files.unique_path(self.path(step, "damaged-")))
+
+    def recover(self) -> None:
+        """Finish or undo what a killed process left half done, and publish a finished draft that was in use."""
+        for step in self.steps("partial-"):
+            draft = self.path(step, "partial-")
+            if self._marker(step).exists():
+                with suppress(CheckpointDamaged):  # A power cut came before it could be flushed.
+                    self.flush(draft, verify(draft))
+                    self.publish(draft, step)
+                self._remove_marker(step)
+            held_files.discard_tree(draft)
+        for step in self.steps("replaced-"):
+            self._finish_replacement(step)
+        self.finish_pruning()
+
+    def _marker(self, step: int) -> Path:
+        return self.path(step, "partial-").with_suffix(".finished")
+
+    def _remove_marker(self, step: int) -> None:
+        if self._marker(step).exists():
+            with suppress(FileInUse):  # It means nothing without a draft that passes its checks.
+                held_files.delete(self._marker(step))
+
+    @contextmanager
+    def _keep_draft_if_held(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except FileInUse:
+            if not self._marker(step).exists():
+                self._marker(step).touch()
+            raise
 
     def _finish_replacement(self, step: int) -> None:
         replaced = self.path(step, "replaced-")
         if replaced.exists() and self.path(step).exists():
             self._discard(replaced, step)
         elif replaced.exists():
-            replaced.rename(self.path(step))
+            held_files.rename(replaced, self.path(step))
 
     def _discard(self, folder: Path, step: int) -> None:
-        _delete_own_files(folder.rename(files.unique_path(self.path(step, "pruned-"))))
+        _delete_own_files(held_files.rename(folder, files.unique_path(self.path(step, "pruned-"))))
 
 
 def _delete_own_files(folder: Path) -> None:
@@ -160,6 +203,6 @@ def _delete_own_files(folder: Path) -> None:
     with suppress(CheckpointDamaged):
         listed = [folder / entry.file for entry in manifests.read(folder).entries()]
         for path in [*listed, files.temp_path(folder / manifests.NAME), folder / manifests.NAME]:
-            path.unlink(missing_ok=True)
+            held_files.delete(path)
     if not os.listdir(folder):
-        folder.rmdir()
+        held_files.retry(folder.rmdir, folder)

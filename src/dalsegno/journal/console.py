@@ -16,7 +16,7 @@ from rich import progress
 from rich.console import Console as Terminal
 from rich.table import Column
 
-from dalsegno import units
+from dalsegno import held_files, units
 from dalsegno.folder_handle import FolderHandle
 from dalsegno.terminal import echo, escape_control_characters
 
@@ -93,7 +93,8 @@ class RunConsole:
     def begin(self, step: int, total: int | None) -> None:
         """Start the progress display. The loop starts after `step`, and will end at `total` if that is known."""
         self._total, self._next_line = total, time.monotonic() + _LINE_SECONDS / 3
-        self._step_times.append((time.monotonic(), step))
+        self._step_times.clear()  # The clock starts after the first step, which waits for the loader's workers.
+        self._next_update = 0.0
         terminal = Terminal(stderr=True)
         if terminal.is_terminal and not terminal.is_dumb_terminal:
             line = progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
@@ -140,11 +141,12 @@ class RunConsole:
 
     def _progress_line(self, latest: Mapping[str, tuple[int, float]]) -> str:
         (then, earlier), (now, step) = self._step_times[0], self._step_times[-1]
-        step_seconds = max(now - then, 1e-9) / max(step - earlier, 1)
         parts = [f"step {step:,}" + (f"/{self._total:,}" if self._total else "")]
-        parts.append(f"{step_seconds:.1f} s/step" if step_seconds > 1 else f"{1 / step_seconds:.1f} steps/s")
-        if self._total:
-            parts.append(f"ETA {units.format_clock(max(self._total - step, 0) * step_seconds)}")
+        if step > earlier:
+            step_seconds = max(now - then, 1e-9) / (step - earlier)
+            parts.append(f"{step_seconds:.1f} s/step" if step_seconds > 1 else f"{1 / step_seconds:.1f} steps/s")
+            if self._total:
+                parts.append(f"ETA {units.format_clock(max(self._total - step, 0) * step_seconds)}")
         values = dict(latest)
         held_out = [name for name in values if name.startswith("val/")][:2]
         training = [name for name in values if not name.startswith("val/")]
@@ -156,8 +158,8 @@ class RunConsole:
 
 def _rotate_logs(folder: Path) -> None:
     for older, newer in itertools.pairwise(reversed(NAMES)):
-        with suppress(FileNotFoundError):
-            (folder / newer).replace(folder / older)
+        if (folder / newer).exists():
+            held_files.replace(folder / newer, folder / older)
 
 
 def _pass_to_handlers(text: str) -> None:

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dalsegno import files
+from dalsegno import files, held_files
+from dalsegno.errors import FileInUse
 
 FOLDER = "media"
 _COPIES = 2  # TensorBoard's event files hold every sample again.
@@ -94,7 +95,8 @@ class MediaStore:
             samples = list(list_files(self._run))
             to_delete = files_to_delete(samples, min(_AFTER_THINNING * self._budget, self._budget - cost))
             for sample in to_delete:
-                self._remove(sample)
+                with suppress(FileInUse):  # A player has it open. The next thinning counts it again.
+                    self._remove(sample)
             self._used = sum(sample.cost for sample in samples) - sum(sample.cost for sample in to_delete)
         (self._run / relative).parent.mkdir(parents=True, exist_ok=True)
         with files.atomic_write(self._run / relative, durable=False) as draft:
@@ -104,6 +106,6 @@ class MediaStore:
 
     def _remove(self, sample: MediaFile) -> None:
         self.removed = True
-        sample.path.unlink(missing_ok=True)
+        held_files.delete(sample.path)
         with suppress(OSError):
             sample.path.parent.rmdir()

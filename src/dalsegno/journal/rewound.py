@@ -4,6 +4,7 @@ They are moved there, and deleted only once the run has logged the same again. S
 """
 
 import filecmp
+import functools
 import re
 import shutil
 from collections.abc import Iterator
@@ -11,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dalsegno import files
+from dalsegno import files, held_files
+from dalsegno.errors import FileInUse
 from dalsegno.journal import media_store, metrics, value_names
 from dalsegno.journal.metrics import Row
 
@@ -45,7 +47,8 @@ def set_aside(run: Path, step: int) -> RewoundSteps | None:
     for sample in samples:
         target = folder / sample.path.relative_to(run)
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(sample.path, target)
+        with suppress(FileInUse):  # A player has it open. No row names it any more.
+            held_files.retry(functools.partial(shutil.move, sample.path, target), sample.path)
         with suppress(OSError):
             sample.path.parent.rmdir()
     return RewoundSteps(step + 1, last, folder)
@@ -71,7 +74,7 @@ def delete_if_repeated(run: Path, steps: RewoundSteps) -> None:
             return
     rows = steps.path / metrics.NAME
     for path in [*(sample.path for sample in samples), files.temp_path(rows), rows]:
-        path.unlink(missing_ok=True)
+        held_files.delete(path)
     media = steps.path / media_store.FOLDER
     for folder in [*media.glob("*"), media, steps.path, steps.path.parent]:
         with suppress(OSError):

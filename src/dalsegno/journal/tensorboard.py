@@ -1,6 +1,5 @@
 """The TensorBoard view of a run."""
 
-import os
 import re
 import struct
 import time
@@ -11,6 +10,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 
+from dalsegno import held_files
+from dalsegno.errors import FileInUse
 from dalsegno.journal import event_files, media_store, metrics
 
 FOLDER = "tensorboard"
@@ -59,7 +60,10 @@ class TensorBoardWriter:
                 with temporary.open("wb") as file:
                     records = event_files.read_records(path)
                     file.writelines(event_files.frame(data) for data, _, _ in records if data and self._is_wanted(data))
-                os.replace(temporary, path)
+                try:
+                    held_files.replace(temporary, path)
+                except FileInUse:  # TensorBoard is reading it. The next call tries again.
+                    held_files.delete(temporary)
 
     def _is_wanted(self, data: bytes) -> bool:
         if b"RIFF" not in data[:2048] and b"\x89PNG" not in data[:2048]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dalsegno import files
-from dalsegno.errors import ConfigError, missing_extra_message
+from dalsegno.errors import ConfigError, FileInUse, missing_extra_message
 from dalsegno.folder_handle import FolderHandle
 from dalsegno.journal import media_store, metrics
 
@@ -99,5 +99,6 @@ class WandB:
 
     def _save_state(self) -> None:
         self._folder.check()
-        with files.atomic_write(self._folder.path / STATE, durable=False) as temporary:
+        # If a viewer holds the file, the next row brings it up to date.
+        with suppress(FileInUse), files.atomic_write(self._folder.path / STATE, durable=False) as temporary:
             temporary.write_text(json.dumps(self._state))

@@ -1,6 +1,5 @@
 """Making a local run folder, or a part of one, from a mirror."""
 
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import xxhash
 
-from dalsegno import files
+from dalsegno import files, held_files
 from dalsegno.checkpoint import manifest as manifests
 from dalsegno.checkpoint.manifest import CheckpointDamaged, Manifest
 from dalsegno.checkpoint.store import CheckpointStore, verify
@@ -42,7 +41,7 @@ def read_manifests(storage: Storage, index: Index) -> dict[int, Manifest]:
 def download_checkpoint(storage: Storage, index: Index, manifest: Manifest, folder: Path) -> None:
     """Put a verified checkpoint into the run in `folder`. Raises `CheckpointDamaged`."""
     store, source = CheckpointStore(folder), index.checkpoints[manifest.step]
-    shutil.rmtree(store.path(manifest.step), ignore_errors=True)  # It may hold the manifest alone.
+    held_files.delete_tree(store.path(manifest.step))  # It may hold the manifest alone.
     with store.open_draft(manifest.step) as draft:
         for entry in manifest.entries():
             try:
@@ -102,7 +101,7 @@ def local_copy(
             for tries_left in reversed(range(5)):
                 if (index := indexes.read(storage)) is None:
                     raise CheckpointError(f"{url} holds no run. Give the URL that mirror= or --mirror was given.")
-                shutil.rmtree(folder, ignore_errors=True)
+                held_files.delete_tree(folder)
                 is_whole = _fill(storage, index, folder, logs=logs, choose=choose)
                 if is_whole or not tries_left or indexes.read(storage) == index:
                     break

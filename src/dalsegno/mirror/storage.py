@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dalsegno import files
+from dalsegno import files, held_files
 from dalsegno.errors import CheckpointError, ConfigError, missing_extra_message
 from dalsegno.redaction import redact
 
@@ -85,7 +85,9 @@ class Storage:
         with self._explain_errors():
             path = self._make_parent(name)
             self._fs.pipe_file(f"{path}.partial" if self._has_folders else path, content)
-            if self._has_folders:
+            if self.url.startswith("file:"):  # On Windows, fsspec would copy over a file that exists.
+                held_files.replace(Path(f"{path}.partial"), Path(path))
+            elif self._has_folders:
                 self._fs.mv(f"{path}.partial", path)
 
     def create(self, name: str, content: bytes) -> None:
@@ -121,7 +123,10 @@ class Storage:
     def delete(self, name: str) -> None:
         """Delete a file if it exists, and its folder if that is then empty."""
         with self._explain_errors(), suppress(FileNotFoundError):
-            self._fs.rm_file(f"{self._root}/{name}")
+            if self.url.startswith("file:"):
+                held_files.delete(Path(self._root, name))
+            else:
+                self._fs.rm_file(f"{self._root}/{name}")
         if self._has_folders:
             with suppress(OSError):
                 self._fs.rmdir(f"{self._root}/{name}".rpartition("/")[0])

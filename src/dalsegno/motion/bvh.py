@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dalsegno import files
-from dalsegno.errors import DataError
+from dalsegno.errors import DataError, os_error_remedy
 from dalsegno.motion.animation import Animation
 from dalsegno.motion.skeleton import CHANNELS, Floats, Skeleton
 
@@ -81,7 +81,7 @@ def save(path: files.StrPath, animation: Animation) -> None:
             file.write(f"MOTION\nFrames: {len(animation)}\nFrame Time: {1 / animation.frame_rate:.10f}\n")
             np.savetxt(file, animation.values, f"%.{decimals}f")
     except OSError as error:
-        raise DataError(f"{path} cannot be written: {error.strerror}. Check the folder and the free space.") from error
+        raise DataError(f"{path} cannot be written: {error.strerror}. {os_error_remedy(error)}.") from error
 
 
 def parse(text: str, path: Path) -> BVHFile:

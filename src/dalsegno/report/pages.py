@@ -8,7 +8,7 @@ import jinja2
 import xxhash
 
 from dalsegno import files, overwrite, units
-from dalsegno.errors import Error
+from dalsegno.errors import Error, os_error_remedy
 
 _SIGNATURE = b"\n<!-- Written by dalsegno. Checksum: "
 # The first version's pages have no signature, but all have this in their head.
@@ -38,7 +38,7 @@ def write(path: Path, template: str, **values: Any) -> None:
         ):
             temporary.write_bytes(page + _SIGNATURE + _checksum(page))
     except OSError as error:
-        raise Error(f"{path} cannot be written: {error.strerror}. Check the folder and the free space.") from error
+        raise Error(f"{path} cannot be written: {error.strerror}. {os_error_remedy(error)}.") from error
 
 
 def require_html(path: Path) -> None:

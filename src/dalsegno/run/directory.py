@@ -3,14 +3,13 @@
 import os
 import re
 import shlex
-import shutil
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from dalsegno import files, locks
+from dalsegno import files, held_files, locks
 from dalsegno.checkpoint import store
 from dalsegno.errors import CheckpointError, format_list
 from dalsegno.folder_handle import FolderHandle
@@ -69,7 +68,7 @@ def refuse_if_taken(folder: Path) -> None:
 
 def remove_rehearsal(folder: Path) -> None:
     """Delete the dry run in a run's folder."""
-    shutil.rmtree(folder / REHEARSAL, ignore_errors=True)
+    held_files.discard_tree(folder / REHEARSAL)
 
 
 def is_run(folder: Path) -> bool:
@@ -87,8 +86,8 @@ def set_aside(folder: Path, *, restart: bool) -> Path | None:
         return None
     moving.mkdir(exist_ok=True)
     for name in present:
-        (folder / name).rename(moving / name)
-    return moving.rename(new_earlier_path(folder))
+        held_files.rename(folder / name, moving / name)
+    return held_files.rename(moving, new_earlier_path(folder))
 
 
 def new_earlier_path(folder: Path) -> Path:

@@ -2,13 +2,13 @@
 
 import dataclasses
 import os
-import shutil
 import sys
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
+from dalsegno import held_files
 from dalsegno.checkpoint import retention
 from dalsegno.checkpoint.manifest import CheckpointDamaged
 from dalsegno.checkpoint.store import CheckpointStore
@@ -109,7 +109,7 @@ def _probe(storage: Storage) -> None:
 def _restore(storage: Storage, index: Index, folder: Path, notices: list[str]) -> Index:
     """Download the newest intact checkpoint, the best and the pinned ones, the log and the samples."""
     draft = folder / directory.RESTORING
-    shutil.rmtree(draft, ignore_errors=True)
+    held_files.delete_tree(draft)
     draft.mkdir()
     by_step = download.read_manifests(storage, index)
     damaged = {
@@ -124,7 +124,7 @@ def _restore(storage: Storage, index: Index, folder: Path, notices: list[str]) -
             except CheckpointDamaged as damage:
                 damaged[step] = str(damage)
     if not steps:
-        shutil.rmtree(draft)
+        held_files.discard_tree(draft)
         found = format_list(damaged.values(), separator="; ")
         raise CheckpointError(
             f"Every checkpoint in the mirror {storage.url} is damaged: {found}. Restore one from a copy, or name a "
@@ -135,8 +135,8 @@ def _restore(storage: Storage, index: Index, folder: Path, notices: list[str]) -
     download.download_media(storage, draft)
     for name in sorted(os.listdir(draft), key=lambda each: each != launch_log.NAME):  # That one makes it a run.
         if directory.is_record(name):
-            (draft / name).replace(folder / name)
-    shutil.rmtree(draft)
+            held_files.replace(draft / name, folder / name)
+    held_files.discard_tree(draft)
     notices.append(f"Restored step {steps[0]:,} from the mirror {storage.url}.")
     if not damaged:
         return index

@@ -16,7 +16,7 @@ from dalsegno.checkpoint.saver import CheckpointSaver
 from dalsegno.checkpoint.store import CheckpointStore
 from dalsegno.config import sources
 from dalsegno.distributed import RankGroup
-from dalsegno.errors import CheckpointError, format_list, os_error_remedy, suggest
+from dalsegno.errors import CheckpointError, FileInUse, format_list, os_error_remedy, suggest
 from dalsegno.journal import launch_log, metrics, rewound
 from dalsegno.journal.console import RunConsole
 from dalsegno.journal.journal import JournalWriter
@@ -271,8 +271,13 @@ class PrimaryWriter(RunWriter):
     def _try_to_record(self, **details: Any) -> None:
         """What cannot be written now goes with the next record."""
         self._launches[-1] |= details
-        with suppress(OSError):
+        try:
             self._record_launch()
+        except FileInUse as error:
+            if "outcome" in details:  # No other record follows.
+                self.console.info(f"{error.strerror}, so this launch will be listed as killed. Nothing else is lost.")
+        except OSError:
+            pass
 
     @contextmanager
     def _explain_os_errors(self) -> Iterator[None]:

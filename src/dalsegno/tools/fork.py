@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dalsegno import files
+from dalsegno import files, held_files
 from dalsegno.checkpoint import resolve, retention, serialization
 from dalsegno.checkpoint.manifest import CheckpointDamaged, Manifest, read_error
 from dalsegno.checkpoint.store import FOLDER, CheckpointStore, verify
 from dalsegno.config import sources
-from dalsegno.errors import CheckpointError, os_error_remedy
+from dalsegno.errors import CheckpointError, FileInUse, os_error_remedy
 from dalsegno.journal import launch_log, media_store, metrics
 from dalsegno.journal.tensorboard import TensorBoardWriter
 from dalsegno.run import directory, environment, loading
@@ -52,13 +52,14 @@ def create_run_folder(out: Path, source: Path) -> Iterator[Path]:
         temp_folder.mkdir(parents=True)
         yield temp_folder
         if out.exists():
-            out.rmdir()
-        temp_folder.rename(out)
+            held_files.retry(out.rmdir, out)
+        held_files.rename(temp_folder, out)
         files.fsync(out.absolute().parent)
     except OSError as error:
-        raise CheckpointError(f"{out} cannot be written: {error}. {os_error_remedy(error)}.") from error
+        cause = error.strerror if isinstance(error, FileInUse) else error
+        raise CheckpointError(f"{out} cannot be written: {cause}. {os_error_remedy(error)}.") from error
     finally:
-        shutil.rmtree(temp_folder, ignore_errors=True)
+        held_files.discard_tree(temp_folder)
 
 
 def record_origin(out: Path, earlier: list[launch_log.Launch], manifest: Manifest, **origin: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dalsegno import files
+from dalsegno import files, held_files
 from dalsegno.checkpoint.store import CheckpointStore
 from dalsegno.errors import CheckpointError, ConfigError, format_list
 from dalsegno.journal import launch_log
@@ -79,7 +79,7 @@ def _set_aside(folder: Path, steps: list[int], launches: list[launch_log.Launch]
         (archive / directory.CONFIG).write_bytes((folder / directory.CONFIG).read_bytes())
     fork.copy_history(folder, archive, until=None)
     for step in reversed(steps):
-        source.path(step).rename(target.path(step))
+        held_files.rename(source.path(step), target.path(step))
     for changed in (target.folder, archive, archive.parent, source.folder):
         files.fsync(changed)
     return archive

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from dalsegno import files
+from dalsegno import files, held_files
 from dalsegno.data import reading
 from dalsegno.data.preparing.manifests import REMOVED, JsonRow, is_clip_path, read_rows, write_rows
 from dalsegno.data.preparing.output_dir import OutputDir
@@ -47,11 +47,11 @@ def clear_unlisted_clips(
             continue
         if name in listed:
             if os.path.isfile(copy := out / REMOVED / name) and files.digest(copy) == files.digest(out / name):
-                copy.unlink()  # Its source is back.
+                held_files.delete(copy)  # Its source is back.
         elif (
             clip.source_digest in source_digests and name not in set_aside and (out / name).stat().st_size == clip.size
         ):
-            (out / name).unlink()
+            held_files.delete(out / name)
         else:
             move_to_removed(out, name)
 
@@ -61,5 +61,5 @@ def move_to_removed(out: Path, name: str) -> None:
     target = out / REMOVED / name
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.is_file() and files.digest(target) != files.digest(out / name):
-        target.rename(files.unique_path(target.with_name(f"{target.name}.bak")))
-    os.replace(out / name, target)
+        held_files.rename(target, files.unique_path(target.with_name(f"{target.name}.bak")))
+    held_files.replace(out / name, target)

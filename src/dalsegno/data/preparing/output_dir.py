@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dalsegno import files, locks
+from dalsegno import files, held_files, locks
 from dalsegno.config.values import diff_configs
 from dalsegno.data import reading
 from dalsegno.data.preparing import manifests
@@ -125,7 +125,7 @@ class OutputDir:
     def finish(self, summary: dict[str, Any]) -> None:
         """Mark the folder as whole."""
         for path in (self._out / AUDIO).glob("*/.*.wav.partial"):
-            path.unlink()
+            held_files.delete(path)
         self._write_state(finished=True, summary=summary)
 
     def _write_state(self, **state: Any) -> None:

@@ -7,7 +7,6 @@ of a torchrun job take the parts in turn, and share nothing but the output folde
 import dataclasses
 import json
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from typing import Any
 
 import xxhash
 
-from dalsegno import files, tars
+from dalsegno import files, held_files, tars
 from dalsegno.config.values import diff_configs
 from dalsegno.data import reading, splits
 from dalsegno.data.clips import Clip, ScanResult
@@ -58,7 +57,7 @@ def prepare_shards(
             problems = [] if number else scan.problems
             summary = prepare_part(dataclasses.replace(scan, clips=parts[number], problems=problems), work)
             _pack(work, out, number, summary)
-        shutil.rmtree(work, ignore_errors=True)
+        held_files.discard_tree(work)
     if not all(_is_packed(out, number) for number in range(len(parts))):
         return None
     if not state["finished"] or not (out / reading.MANIFEST).is_file():

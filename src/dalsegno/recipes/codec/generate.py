@@ -15,7 +15,7 @@ from torch import Tensor
 from dalsegno import files, warm_start
 from dalsegno.audio import decoding, encoding
 from dalsegno.data.clips import Clip
-from dalsegno.errors import ConfigError, DataError, format_list, require_int
+from dalsegno.errors import ConfigError, DataError, FileInUse, format_list, require_int
 from dalsegno.recipes.codec import bitstream, evaluation
 from dalsegno.recipes.codec.config import CodecConfig
 from dalsegno.recipes.codec.model import CodecAutoencoder
@@ -165,6 +165,8 @@ class Codec:
                 yield bitstream.CodedAudio(
                     rate, samples, min(count, max_codebooks), (block[:max_codebooks] for block in tokens)
                 )
+        except FileInUse as cause:
+            raise DataError(f"{path} cannot be converted: {cause}") from cause
         except OSError as cause:
             raise DataError(
                 f"{path} cannot be converted: {cause}. Check the paths, their permissions and the free space."

@@ -1,7 +1,6 @@
 """Writing one model of a checkpoint as a slim file: safetensors, a PyTorch state dict, JSON or a recipe's format."""
 
 import json
-import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dalsegno import files, overwrite
+from dalsegno import files, held_files, overwrite
 from dalsegno.checkpoint import exports, resolve
 from dalsegno.checkpoint import manifest as manifests
 from dalsegno.checkpoint.loaded import Checkpoint
 from dalsegno.config import sources
 from dalsegno.config.values import to_plain
-from dalsegno.errors import CheckpointError, ConfigError, format_list, require_int, suggest
+from dalsegno.errors import CheckpointError, ConfigError, format_list, os_error_remedy, require_int, suggest
 from dalsegno.interop import layouts, state_splitting
 from dalsegno.interop.reading import state_kind
 from dalsegno.journal import metrics
@@ -87,7 +86,7 @@ def export_model(
     home = out if as_folder and out.is_dir() else out.parent
     try:
         files.make_folder(home)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=home) as scratch:
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=home, ignore_cleanup_errors=True) as scratch:
             draft = Path(scratch) if as_folder else Path(scratch, out.name)
             if record and as_adapter:
                 parse_options(None, options, "an export for peft")
@@ -103,7 +102,9 @@ def export_model(
                 overwrite.refuse_user_files(out / file.name for file in drafts)
             _publish(drafts, out if as_folder else out.parent)
     except OSError as error:
-        raise CheckpointError(f"{out} cannot be written: {error.strerror or error}. Mend that first.") from error
+        raise CheckpointError(
+            f"{out} cannot be written: {error.strerror or error}. {os_error_remedy(error)}."
+        ) from error
     return notes
 
 
@@ -113,7 +114,7 @@ def _publish(drafts: list[Path], folder: Path) -> None:
         files.fsync(file)
         target = folder / file.name
         with overwrite.keep_user_file(target):
-            os.replace(file, target)
+            held_files.replace(file, target)
         overwrite.record_outputs([target])
     files.fsync(folder)
 

@@ -62,7 +62,7 @@ class LoadedModel:
         config = configure.read_run_config(self._path) if (self._path / launch_log.NAME).is_file() else self.config
         if data or columns:
             config = config.model_copy(update={"columns": columns})
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             source = data or Path(config.val_data or config.data or training_data.demo_writer(config)(Path(scratch)))
             if not data and not source.exists():
                 raise DataError(f"The run's data, {source}, is not there any more. Name clips to evaluate with --data.")
