@@ -1,6 +1,8 @@
 import os
+import pickle
 import shutil
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -66,6 +68,24 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def demo_corpus_remembered():
+    """Synthesising the demo's clips is half of a short training, so each is made once."""
+    from dalsegno.data import synthetic
+
+    synthesize, made = synthetic.synthesize_utterance, {}
+
+    def remembered(rng):
+        if (before := pickle.dumps(rng.get_state())) not in made:
+            made[before] = *synthesize(rng), rng.get_state()
+        text, wave, after = made[before]
+        rng.set_state(after)
+        return text, wave.copy()
+
+    with mock.patch.object(synthetic, "synthesize_utterance", remembered):
+        yield
+
+
 @pytest.fixture(scope="module", autouse=True)
 def judge_hidden(request, tmp_path_factory):
     """Spares runs the slow quality judge, in other processes too: a package without weights is found first."""
@@ -88,13 +108,29 @@ def folder(tmp_path):
 
 
 @pytest.fixture
+def preloaded():
+    """The test's Python processes start with torch and dalsegno imported, which saves each some seconds."""
+    import forking
+
+    with forking.preloaded():
+        yield
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs a command in this process, and gives its status, output and errors."""
+    import forking
+
     from dalsegno.cli import main
 
     def run(*words):
         capsys.readouterr()
-        with pytest.raises(SystemExit) as exit, warnings.catch_warnings(action="always", category=UserWarning):
+        launches = forking.preloaded() if {"verify", "replay"} & set(words[:1]) else nullcontext()
+        with (
+            launches,
+            pytest.raises(SystemExit) as exit,
+            warnings.catch_warnings(action="always", category=UserWarning),
+        ):
             main([str(word) for word in words])
         return exit.value.code, *capsys.readouterr()
 

@@ -27,7 +27,7 @@ import dalsegno as ds
 GAN, SLOW = ROOT / "examples/gan.py", ROOT / "tests/scripts/slow.py"
 
 
-def test_a_gan_loop_survives_kills_and_changing_workers(folder, tmp_path):
+def test_a_gan_loop_survives_kills_and_changing_workers(folder, tmp_path, preloaded):
     assert "lowest held-out error" in python(GAN, tmp_path / "unbroken", "epochs=40").stdout
     errors = list(ds.history(tmp_path / "unbroken")["val/error"].values())
     assert errors[-1] < 0.8 * errors[0]
@@ -48,7 +48,7 @@ def test_a_gan_loop_survives_kills_and_changing_workers(folder, tmp_path):
 
 @posix_only
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGINT"])
-def test_a_signal_to_the_whole_group_finishes_the_step_saves_and_exits_75(folder, tmp_path, name):
+def test_a_signal_to_the_whole_group_finishes_the_step_saves_and_exits_75(folder, tmp_path, name, preloaded):
     with started(SLOW, folder, tmp_path) as process:
         wait_for((tmp_path / "waiting").exists, process)
         for _ in range(1 if name == "SIGINT" else 2):
@@ -99,7 +99,7 @@ def test_a_signal_frees_the_run_and_reaches_the_scripts_own_handler(folder):
 
 
 @posix_only
-def test_a_second_job_is_refused_and_a_killed_one_frees_the_lock(folder, tmp_path, cli):
+def test_a_second_job_is_refused_and_a_killed_one_frees_the_lock(folder, tmp_path, cli, preloaded):
     with started(SLOW, folder, tmp_path) as process:
         wait_for(lambda: (tmp_path / "waiting").exists() and steps_in(folder), process)
         for restart in (False, True):
@@ -112,7 +112,7 @@ def test_a_second_job_is_refused_and_a_killed_one_frees_the_lock(folder, tmp_pat
         assert min(train(folder)) == 3
 
 
-def test_a_live_run_can_always_be_read(folder, cli, tmp_path):
+def test_a_live_run_can_always_be_read(folder, cli, tmp_path, preloaded):
     script = """if True:
         import sys, torch, dalsegno as ds
         with ds.Run(sys.argv[1], save_every=1, keep=ds.Keep(last=1), best=ds.highest("x")) as run:
