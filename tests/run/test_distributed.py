@@ -1,20 +1,13 @@
 """Jobs of several real processes, over gloo on loopback."""
 
 import json
-import multiprocessing
 import os
-import pickle
 import signal
-import socket
 import sys
-import tempfile
 import time
-import traceback
 import warnings
 from contextlib import ExitStack
-from pathlib import Path
 
-import psutil
 import pytest
 import torch
 import torch.distributed as dist
@@ -31,6 +24,7 @@ from harness import (
     steps_in,
     wait_for,
 )
+from ranks import FRESH_STORE, LOOPBACK, family, on_ranks, rendezvous, torchrun
 from scripts import job
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -44,58 +38,14 @@ from dalsegno.recipes.api import registry
 from dalsegno.recipes.engine import configure, live_report, training
 
 pytestmark = posix_only
-FRESH_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
-HEAVY = ["torch._dynamo", "torch.distributed.fsdp", "dalsegno.recipes.engine.training", "pytest"]
 
 
 @pytest.fixture(autouse=True, scope="module")
 def loopback():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        patch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
         patch.setenv(FRESH_STORE, "1")
         yield
-
-
-def on_ranks(size, work, *arguments):
-    """Each rank's result of `work(*arguments)`, or its exception. Ranks are forked with the slow imports done."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(HEAVY)
-    with tempfile.TemporaryDirectory() as scratch:
-        ranks = [context.Process(target=_rank, args=(Path(scratch), n, size, work, arguments)) for n in range(size)]
-        try:
-            for process in ranks:
-                process.start()
-            for process in ranks:
-                process.join(240)
-            return [pickle.loads(Path(scratch, str(n)).read_bytes()) for n in range(size)]
-        finally:
-            for process in ranks:
-                process.kill()
-
-
-def _rank(scratch, rank, size, work, arguments):
-    dist.init_process_group("gloo", (scratch / "meeting").as_uri(), world_size=size, rank=rank)
-    try:
-        result = work(*arguments)
-    except BaseException as error:
-        traceback.print_exc()
-        result = error
-    (scratch / str(rank)).write_bytes(pickle.dumps(result))
-
-
-def torchrun(*words, preload=()):
-    """PyTorch's own launcher. It forks its workers, so that a restart costs no imports."""
-    launcher = f"import {', '.join([*HEAVY, *preload])}, torch.distributed.run as run; run.main()"
-    return "-c", launcher, "--start-method=fork", "--run-path", "--local-addr=127.0.0.1", *words
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def rendezvous():
-    return "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--rdzv-conf=is_host=1"
 
 
 def _both_strategies(root):
@@ -144,10 +94,6 @@ def test_two_agents_as_two_machines(unbroken, folder):
     assert (folder / "ddp-step-5-2").exists()
     for strategy in ("ddp", "fsdp"):
         assert_same_run(folder / strategy, unbroken / strategy)
-
-
-def family(agent):
-    return [parent := psutil.Process(agent.pid), *parent.children(recursive=True)]
 
 
 def test_what_is_alike_is_stored_once_and_what_differs_by_rank(unbroken):

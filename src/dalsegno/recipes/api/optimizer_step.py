@@ -9,19 +9,23 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from dalsegno import distributed
+from dalsegno.recipes.api.gradient_averaging import GradientAverager
 
 
 class OptimizerStep:
     """The maker of all of a recipe's weight updates. Track it: it holds the loss scale and the count of skips.
 
     Attributes:
+        averages_gradients: Whether gradients are averaged over the ranks.
         skipped: How many steps have had a gradient that was not finite.
         skipped_in_a_row: How many of the latest steps have.
     """
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
+        self.averages_gradients = distributed.get_world_size() > 1
         self.skipped = self.skipped_in_a_row = 0
+        self._averagers: dict[Optimizer, GradientAverager] = {}
         self._scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self._faults: list[str] = []
         self._batch_count, self._is_last_batch = 1, True
@@ -47,16 +51,26 @@ class OptimizerStep:
         total = torch.stack(list(losses.values())).sum()
         if self._batch_count > 1:
             total = total / self._batch_count
-        self._scaler.scale(total).backward(inputs=parameters)
+        total = self._scaler.scale(total)
+        averager = None
+        if self.averages_gradients and self._is_last_batch:
+            averager = self._get_averager(optimizer, parameters)
+            averager.backward(total)
+        else:
+            total.backward(inputs=parameters)
         if not self._is_last_batch:
             return False
 
         accumulated = self._pending.pop(optimizer)
-        if distributed.get_world_size() > 1:
-            _all_reduce_gradients(parameters)
         self._scaler.unscale_(optimizer)
-        if torch.nn.utils.clip_grad_norm_(parameters, max_norm).isfinite():
-            self._scaler.step(optimizer)
+        flags = torch.nn.utils.clip_grad_norm_(parameters, max_norm).isfinite().reshape(1)
+        if averager:
+            flags = torch.cat([flags, averager.used_flags()])
+        is_finite, *used_flags = flags.tolist()  # The only host sync of a sound update.
+        if averager:
+            averager.drop_unused(used_flags)
+        if is_finite:
+            optimizer.step()  # The scaler's `step` would sync again, to learn the same.
             if scheduler:
                 scheduler.step()
             return True
@@ -66,6 +80,11 @@ class OptimizerStep:
             names = " + ".join(f"loss/{name}" for name in losses)
             self._faults += broken or [f"the gradient of {names} is not finite"]
         return False
+
+    def _get_averager(self, optimizer: Optimizer, parameters: list[Tensor]) -> GradientAverager:
+        if optimizer not in self._averagers or not self._averagers[optimizer].fits(parameters):
+            self._averagers[optimizer] = GradientAverager(parameters)
+        return self._averagers[optimizer]
 
     def end_step(self) -> list[str]:
         """Finish a step's updates, and return what was not finite in it."""
@@ -88,16 +107,3 @@ class OptimizerStep:
         self.skipped_in_a_row, self.skipped = state["in_a_row"], state["skipped"]
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
-
-
-def _all_reduce_gradients(parameters: list[Tensor]) -> None:
-    """Average gradients over the ranks, in one message of a fixed layout, so that the order of the sums never changes.
-
-    No DDP wrapper is involved, so a model may be called through any method, several times, or only in part.
-    """
-    used = parameters[0].new_tensor([each.grad is not None for each in parameters])
-    parts = [each.new_zeros(each.numel()) if each.grad is None else each.grad.flatten() for each in parameters]
-    flat = distributed.all_reduce_sum(torch.cat([*parts, used]).div_(distributed.get_world_size()))
-    *means, used_anywhere = flat.split([*map(len, parts), len(used)])
-    for parameter, mean, is_used in zip(parameters, means, used_anywhere.tolist(), strict=True):
-        parameter.grad = mean.view_as(parameter).to(parameter.dtype) if is_used else None
