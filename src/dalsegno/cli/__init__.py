@@ -10,12 +10,12 @@ from typing import Any
 import cyclopts
 
 import dalsegno
-from dalsegno.cli import check, configs, convert, models, prepare, replay, reports, review, runs, text, training
+from dalsegno.cli import check, configs, convert, doctor, models, prepare, replay, reports, review, runs, text, training
 from dalsegno.recipes.engine.options import OptionValueError
 from dalsegno.terminal import echo
 
 _GROUPS: dict[str, list[Callable[..., Any]]] = {
-    "Know before you train": [check.check, prepare.prepare, review.review, configs.config, text.text],
+    "Know before you train": [check.check, prepare.prepare, review.review, configs.config, text.text, doctor.doctor],
     "Train": [training.demo, training.train, training.resume, models.recipes],
     "Use a model": [models.generate, models.evaluate, convert.export],
     "Look after a run": [

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from dalsegno import nvidia
 from dalsegno.errors import ConfigError, format_list
 
 DeviceLike = str | int | torch.device
@@ -41,10 +42,19 @@ def choose_device(wanted: DeviceLike | Sequence[DeviceLike] = "auto", *, fallbac
     if found := [name for name in names if name in available]:
         return torch.device(found[0])
     absent = f"There is no device {' or '.join(map(repr, dict.fromkeys(names)))} here"
+    why = describe_unused_gpu() if any(name.startswith("cuda") for name in names) else None
     if not fallback:
-        raise ConfigError(f"{absent}. {choices}")
-    warnings.warn(f"{absent}, so the CPU is used.", stacklevel=2)
+        raise ConfigError(f"{absent}. {choices}" + (f"\n{why}" if why else ""))
+    warnings.warn(f"{absent}, so the CPU is used." + (f" {why}" if why else ""), stacklevel=2)
     return torch.device("cpu")
+
+
+def describe_unused_gpu() -> str | None:
+    """If the machine has a GPU and PyTorch finds none, the cause and the remedy."""
+    if torch.cuda.device_count():
+        return None
+    unused = nvidia.explain_unused(nvidia.list_gpus(), str(torch.__version__), torch.version.cuda)
+    return " ".join(unused) if unused else None
 
 
 def to_device(
