@@ -16,7 +16,7 @@ from rich import progress
 from rich.console import Console as Terminal
 from rich.table import Column
 
-from dalsegno import held_files, units
+from dalsegno import notebook, held_files, units
 from dalsegno.folder_handle import FolderHandle
 from dalsegno.terminal import echo, escape_control_characters
 
@@ -28,7 +28,7 @@ _LINE_SECONDS = 30.0
 
 
 class RunConsole:
-    """A run's messages and progress display: a bar on a terminal, and a line every half minute elsewhere.
+    """A run's messages and progress display: a bar on a terminal or in a notebook, and else a line now and then.
 
     A closed pipe or a full disk is no error.
     """
@@ -37,6 +37,8 @@ class RunConsole:
         """Without a folder, no `log.txt` is written."""
         self._folder = folder
         self._bar: progress.Progress | None = None
+        self._cell_bar: notebook.ProgressBar | None = None
+        self._step = 0
         self._step_times: deque[tuple[float, int]] = deque(maxlen=120)
         self._total: int | None = None
         self._next_update = self._next_line = 0.0
@@ -96,7 +98,10 @@ class RunConsole:
         self._step_times.clear()  # The clock starts after the first step, which waits for the loader's workers.
         self._next_update = 0.0
         terminal = Terminal(stderr=True)
-        if terminal.is_terminal and not terminal.is_dumb_terminal:
+        if notebook.shows_progress():
+            self._cell_bar, self._step, self._next_update = notebook.ProgressBar(total), step, 0.0
+            self._cell_bar.update(step, self._format_step(step))
+        elif terminal.is_terminal and not terminal.is_dumb_terminal:
             line = progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
             # No refresh thread: loader workers are forked, and must not inherit a held lock.
             self._bar = progress.Progress(
@@ -113,6 +118,7 @@ class RunConsole:
 
     def advance(self, step: int, latest: Mapping[str, tuple[int, float]]) -> None:
         """Update the progress display after a step."""
+        self._step = step
         if (now := time.monotonic()) < self._next_update:
             return
         self._next_update = now + 0.25
@@ -122,15 +128,20 @@ class RunConsole:
                 self._bar.update(
                     self._bar.task_ids[0], completed=step, description=self._progress_line(latest), refresh=True
                 )
+        if self._cell_bar is not None:
+            self._cell_bar.update(step, self._progress_line(latest))
         if now >= self._next_line:
             self._next_line = now + _LINE_SECONDS
-            if self._bar is None:
+            if self._bar is None and self._cell_bar is None:
                 self.info(self._progress_line(latest))
             else:
                 self.file(self._progress_line(latest))
 
     def end(self) -> None:
-        """Take the bar away."""
+        """Take a terminal's bar away, and leave a notebook's at the last step."""
+        if self._cell_bar is not None:
+            cell_bar, self._cell_bar = self._cell_bar, None
+            cell_bar.update(self._step, self._format_step(self._step))
         if self._bar is not None:
             bar, self._bar = self._bar, None
             with suppress(OSError):
@@ -139,9 +150,12 @@ class RunConsole:
     def _readable(self, text: str) -> str:
         return self._folder.readable(text) if self._folder else text
 
+    def _format_step(self, step: int) -> str:
+        return f"step {step:,}" + (f"/{self._total:,}" if self._total else "")
+
     def _progress_line(self, latest: Mapping[str, tuple[int, float]]) -> str:
         (then, earlier), (now, step) = self._step_times[0], self._step_times[-1]
-        parts = [f"step {step:,}" + (f"/{self._total:,}" if self._total else "")]
+        parts = [self._format_step(step)]
         if step > earlier:
             step_seconds = max(now - then, 1e-9) / (step - earlier)
             parts.append(f"{step_seconds:.1f} s/step" if step_seconds > 1 else f"{1 / step_seconds:.1f} steps/s")

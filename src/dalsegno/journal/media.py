@@ -1,5 +1,6 @@
 """Logged values that become files under `media/`."""
 
+import copy
 import io
 import math
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from dalsegno.audio.encoding import wav_bytes
 from dalsegno.errors import DataError, require_int
-from dalsegno.journal import motion_preview, png
+from dalsegno.journal import cell_output, motion_preview, png
 
 _MOTION_SECONDS, _MOTION_RATE = 60, 30
 _MAX_BINS = 512
@@ -38,6 +39,12 @@ class Media:
 
     def _derived_metrics(self) -> dict[str, Tensor]:
         return {}
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        """What a notebook shows."""
+        on_cpu = copy.copy(self)
+        move_to_cpu(on_cpu)
+        return cell_output.to_mime_bundle(*on_cpu._encode())
 
 
 class EncodedMedia(NamedTuple):

@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dalsegno.errors import ConfigError
 from dalsegno.report import curves, overview, pages, tracks
@@ -21,6 +22,11 @@ def write(roots: Sequence[Path], out: Path) -> None:
     pages.require_html(out)
     if not roots:
         raise ConfigError("A report needs a run. Name its folder, or a folder of runs.")
+    pages.write(out, "report.html", **describe(roots, _MEDIA_BUDGET))
+
+
+def describe(roots: Sequence[Path], media_budget: int) -> dict[str, Any]:
+    """The values of the template `report.html`, with about `media_budget` characters of samples."""
     runs = RunFinder(roots).find(require=True)
     for run in runs:
         run.update()
@@ -29,17 +35,15 @@ def write(roots: Sequence[Path], out: Path) -> None:
     for index, (run, description) in enumerate(zip(runs, described, strict=True)):
         description |= {"id": str(index), "curves": curves.describe_curves(run.history.series, count), "tracks": []}
     shown = overview.choose_shown(described)
-    by_run, samples, is_thinned = tracks.embed_tracks([runs[index] for index in shown], _MEDIA_BUDGET)
+    by_run, samples, is_thinned = tracks.embed_tracks([runs[index] for index in shown], media_budget)
     for index, own in zip(shown, by_run, strict=True):
         described[index]["tracks"] = own
     data = {"runs": described, "shown": list(map(str, shown)), "samples": samples}
     packed = gzip.compress(json.dumps(data, separators=(",", ":"), allow_nan=False).encode(), 6, mtime=0)
-    pages.write(
-        out,
-        "report.html",
-        live=False,
-        runs=described,
-        data=base64.b64encode(packed).decode(),
-        is_thinned=is_thinned or any(run.history.samples for index, run in enumerate(runs) if index not in shown),
-        written=time.strftime("%Y-%m-%d %H:%M"),
-    )
+    return {
+        "live": False,
+        "runs": described,
+        "data": base64.b64encode(packed).decode(),
+        "is_thinned": is_thinned or any(run.history.samples for index, run in enumerate(runs) if index not in shown),
+        "written": time.strftime("%Y-%m-%d %H:%M"),
+    }

@@ -213,6 +213,10 @@ class PrimaryWriter(RunWriter):
             loop = dataclasses.replace(loop, row=row)
             self._saver.amend(dataclasses.replace(manifest, metrics=metrics.numbers_in(row), loop=loop.to_json()))
 
+    def flush_log(self) -> None:
+        if self._has_begun:
+            self._journal.flush().result()
+
     def check(self) -> None:
         self._log_checks.report_new()
         for messages in (self._journal.warnings, self._saver.warnings):

@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -315,6 +316,12 @@ class Run:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._closer.close(error)
 
+    def _repr_html_(self) -> str:
+        from dalsegno.report import embedded
+
+        self._coordinator.writer.flush_log()
+        return embedded.report_html(Path(str(self._folder)))
+
     def _warn_of_repeated_names(self, names: Iterable[str]) -> None:
         if self._logged_before_loop is None:
             return
@@ -337,5 +344,5 @@ class Run:
         if self._progress.phase is LoopPhase.CLOSED:
             raise Error(
                 f"The run in {self._options.folder} is closed. Make this call inside its 'with' block, or before "
-                "close()."
+                "close(). To go on training, create the Run again."
             )

@@ -5,6 +5,7 @@ import os
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
+from dalsegno import notebook
 from dalsegno.distributed import RankLost
 from dalsegno.errors import Error, format_list
 from dalsegno.journal.console import RunConsole
@@ -44,13 +45,14 @@ class RunCloser:
         """Close the run and exit with status 75, after the step has been saved."""
         reason = self._signals.reason or "a signal to another rank"
         sequel = "Run the same command to resume."
+        if notebook.is_kernel():
+            sequel = "Run the cell again to resume."
         if self._restart:
             sequel = "To resume, leave out restart=True (--restart): with it, the run starts over."
         self._coordinator.info(f"Saved step {self._progress.step:,} and exiting on {reason}. {sequel}")
-        system_exit = SystemExit(EXIT_UNFINISHED)
-        self.close(system_exit)
+        self.close(SystemExit(EXIT_UNFINISHED))
         self._signals.call_previous_handlers()
-        raise system_exit
+        raise _unfinished()
 
     def close(
         self, error: BaseException | None, *, handled: BaseException | None = None, at_exit: bool = False
@@ -78,7 +80,7 @@ class RunCloser:
                 progress.phase = LoopPhase.CLOSED
                 self._coordinator.writer = RunWriter(RunConsole(None))
         if broken and self._signals.reason and error is None:  # A signal came, and no step ended to honor it.
-            raise SystemExit(EXIT_UNFINISHED)
+            raise _unfinished()
 
     def _close_at_exit(self) -> None:
         self.close(None, at_exit=True)
@@ -141,3 +143,8 @@ class RunCloser:
         if self._progress.phase is LoopPhase.AFTER:
             return "stopped" if self._progress.stopped else "finished"
         return "left the loop" if self._progress.phase is LoopPhase.BROKEN else "closed before the loop"
+
+
+def _unfinished() -> BaseException:
+    """A kernel does not exit on `SystemExit`, and shows it with a warning."""
+    return notebook.TrainingInterrupted() if notebook.is_kernel() else SystemExit(EXIT_UNFINISHED)

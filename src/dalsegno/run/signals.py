@@ -8,6 +8,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
+from dalsegno import notebook
+
 EXIT_UNFINISHED = 75  # EX_TEMPFAIL: the job should be launched again.
 
 _FROM_SCHEDULERS = [signal.Signals[name] for name in ("SIGTERM", "SIGUSR1", "SIGBREAK") if hasattr(signal, name)]
@@ -82,9 +84,10 @@ class SignalHandler:
             raise KeyboardInterrupt
         else:
             self._interrupted = True
-            self.request_exit("Ctrl-C")
+            key = "the stop button" if notebook.is_kernel() else "Ctrl-C"
+            self.request_exit(key)
             with suppress(OSError):  # Not `print`: the interrupted code may be in the middle of one.
-                os.write(2, b"\nFinishing this step and saving. Press Ctrl-C again to leave at once.\n")
+                os.write(2, f"\nFinishing this step and saving. Press {key} again to leave at once.\n".encode())
 
 
 def shield_worker() -> None:

@@ -44,6 +44,9 @@ class RunWriter:
     def amend_metrics(self, step: int) -> None:
         """Bring the manifest of `step` up to date with the log."""
 
+    def flush_log(self) -> None:
+        """Return when the rows of the steps that have ended can be read from the folder."""
+
     def check(self) -> None:
         """Give the warnings, and raise the failures, of work in the background."""
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dalsegno import files
+from dalsegno import files, notebook
 from dalsegno.folder_handle import FolderHandle
 
 _MIN_PAUSE_SECONDS = 30.0
@@ -34,7 +34,7 @@ def _write_in_subprocess(folder: Path) -> str | None:
 def keep_report_current() -> Iterator[Callable[[FolderHandle], None]]:
     """Yield a function to call with a run's folder. From then on, write its report now and then, and at the end.
 
-    A report that fails never stops the run.
+    A notebook also shows it at the end. A report that fails never stops the run.
     """
     folders: list[FolderHandle] = []
     ended = threading.Event()
@@ -58,8 +58,9 @@ def keep_report_current() -> Iterator[Callable[[FolderHandle], None]]:
     thread.start()
     try:
         yield folders.append
-    except KeyboardInterrupt:
-        folders.clear()
+    except KeyboardInterrupt as interrupt:
+        if not isinstance(interrupt, notebook.TrainingInterrupted):
+            folders.clear()
         raise
     finally:
         ended.set()
@@ -68,6 +69,14 @@ def keep_report_current() -> Iterator[Callable[[FolderHandle], None]]:
             if failure := write(folder):
                 message = f"{folder.path / 'report.html'} could not be written: {failure}"
                 warnings.warn(folder.readable(message), stacklevel=1)
+            elif notebook.is_kernel():
+                _display(Path(str(folder)))
+
+
+def _display(folder: Path) -> None:
+    from dalsegno.report import embedded
+
+    notebook.display({"text/html": embedded.report_html(folder), "text/plain": f"The report of {folder}"})
 
 
 def _main(folder: Path) -> None:

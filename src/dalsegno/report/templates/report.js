@@ -33,13 +33,6 @@ function setShown(wanted) {
   choose({ shown: Object.fromEntries(places) });
 }
 
-/** Users' words only ever enter the page through `append` and attributes, so they stay text. */
-function element(tag, attributes, ...children) {
-  const made = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
-}
 function swatch(colour) {
   const made = element("i", { class: "swatch" });
   made.style.background = colour;
@@ -66,7 +59,7 @@ function cached(make) {
   return (key, ...more) => made.get(key) ?? made.set(key, make(key, ...more)).get(key);
 }
 
-{% for part in ("overview", "chart", "curves", "motion", "listening", "blind_test", "live" if live else "stored") %}
+{% for part in ("element", "overview", "chart", "curves", "motion", "listening", "blind_test", "live" if live else "stored") %}
 {% include part ~ ".js" %}
 
 {% endfor %}
