@@ -16,7 +16,7 @@ from rich import progress
 from rich.console import Console as Terminal
 from rich.table import Column
 
-from dalsegno import notebook, held_files, units
+from dalsegno import held_files, notebook, units
 from dalsegno.folder_handle import FolderHandle
 from dalsegno.terminal import echo, escape_control_characters
 
