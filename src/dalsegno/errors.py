@@ -55,7 +55,7 @@ def os_error_remedy(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "Free some space"
     # Some libraries pass on only the system's words.
-    return "Free some space or mend the cause" if error.errno is None else "Mend the cause"
+    return "Free some space or fix the cause" if error.errno is None else "Mend the cause"
 
 
 def require_int(value: Any, name: str, *, least: int = 1) -> int:

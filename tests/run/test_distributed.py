@@ -160,7 +160,7 @@ def test_a_missing_shard_is_an_error_and_the_checkpoint_before_is_used(unbroken,
     with pytest.raises(ds.CheckpointError, match="_rank2.optimizer.safetensors is missing"):
         ds.load(folder, 6)
     _, told = on_ranks(3, _trained, folder, "fsdp", 9)[0]
-    assert any("is missing" in each and "goes on from step 4" in each for each in told)
+    assert any("is missing" in each and "resumes from step 4" in each for each in told)
     assert_same_run(folder, unbroken / "fsdp")
 
 

@@ -46,7 +46,7 @@ def test_a_damaged_checkpoint_is_named_set_aside_and_passed_over(folder, unbroke
         assert ds.load(folder).step == 4
     with pytest.raises(ds.CheckpointError, match="damaged.*step-00000008"):
         ds.load(folder, at=8)
-    with pytest.warns(UserWarning, match="step 8 is damaged.*goes on from step 4"):
+    with pytest.warns(UserWarning, match="step 8 is damaged.*resumes from step 4"):
         assert min(train(folder)) == 5
     assert contents(folder / "checkpoints/damaged-step-00000008") == remains
     assert_same_run(folder, unbroken)

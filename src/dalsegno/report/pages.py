@@ -45,7 +45,7 @@ def require_html(path: Path) -> None:
     """Refuse a name that may well be one of the user's own files."""
     files.refuse_url(path)
     if path.suffix.lower() not in (".html", ".htm"):
-        raise Error(f"{path} is no name for a page. End it in .html.")
+        raise Error(f"{path} cannot be the name of a page. Give one that ends in .html.")
 
 
 def data_uri(data: bytes, mime_type: str) -> str:

@@ -83,7 +83,7 @@ class PrimaryWriter(RunWriter):
             for step, damage in damaged.items():
                 self.console.warn(
                     f"The checkpoint of step {step} is damaged: {damage}. It is now {store.set_aside(step)}, "
-                    f"and the run goes on from step {self.resumed.step}."
+                    f"and the run resumes from step {self.resumed.step}."
                 )
         else:
             sources.write(folder / directory.CONFIG, options.config)
@@ -175,7 +175,7 @@ class PrimaryWriter(RunWriter):
         self.wait()
         if str(self.folder) != self._folder_name and self.folder.path.stat().st_nlink:
             self._folder_name = str(self.folder)
-            self.console.info(f"The run's folder has been moved to {self.folder}. The run goes on there.")
+            self.console.info(f"The run's folder has been moved to {self.folder}. The run continues there.")
         flushed_row, best, replaced = self._journal.flush(), self._best.to_json(), self._saver.manifests.get(step)
         if self._best.looks_misspelled(self._journal.latest):
             self.warn_if_best_missing()

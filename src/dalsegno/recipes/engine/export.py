@@ -136,7 +136,7 @@ def _write(
         wanted = path.name if suffix else "a folder"
         or_folder = " For a folder, give it none, or make the folder first." if _FOLDER in exporters else ""
         raise ConfigError(
-            f"{owner} is exported as {endings}, not as {wanted}. Give --out one of these endings.{or_folder}"
+            f"{owner} is exported as {endings}, not as {wanted}. Give --out one of these extensions.{or_folder}"
         )
     options = parse_options(exporters.get(suffix), typed_options, f"an export to {suffix or 'a folder'}")
     if model and suffix in exporters:
@@ -186,7 +186,7 @@ def _refuse_checkpoint_file(out: Path, checkpoint: Checkpoint) -> None:
 def _refuse_checkpoint_folder(out: Path, checkpoint: Checkpoint) -> None:
     """A folder's files must not land among those of its source, a run or a checkpoint."""
     if out.is_file():
-        raise CheckpointError(f"{out} is a file, and a name without an ending means a folder. Choose another name.")
+        raise CheckpointError(f"{out} is a file, and a name without an extension means a folder. Choose another name.")
     source = checkpoint.path
     if out.is_dir() and (loading.is_native(out) or (source.is_dir() and out.samefile(source))):
         raise CheckpointError(f"{out} is a folder that holds a run or the model itself. Choose another name.")
