@@ -14,19 +14,23 @@ from dalsegno import files
 from dalsegno.errors import ConfigError, FileInUse, missing_extra_message
 from dalsegno.folder_handle import FolderHandle
 from dalsegno.journal import media_store, metrics
+from dalsegno.journal.sinks import Sink
 
 STATE = "wandb.json"
 _STEP = "dalsegno/step"
 
 
-class WandB:
-    """A sink that mirrors a run to one Weights & Biases run, across resumes: `Run(..., sinks=[WandB(project="x")])`.
+class WandB(Sink):
+    """A sink that sends a run's logged values to Weights & Biases. It needs the `wandb` extra.
 
-    W&B cannot take a step back. So after a resume, the steps that it has already are not sent again; on an exact
-    resume their values are the same. `options` go to `wandb.init`.
+    A resumed run continues the same W&B run. W&B cannot take a step back, so steps that it has already are not sent
+    again; on an exact resume their values are the same.
 
-    A W&B run that the script has started stays the script's to finish. Without `options`, the rows go into it, and
-    with them into a second run.
+    If your script has started a W&B run itself, finishing it is up to the script. Without `options`, the values go into
+    that run, and with them into a second one.
+
+    Args:
+        **options: Arguments for `wandb.init`, such as `project="tts"`.
     """
 
     def __init__(self, **options: Any) -> None:

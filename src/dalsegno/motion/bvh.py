@@ -51,6 +51,9 @@ def load(path: files.StrPath) -> Animation:
 
     Frames beyond the declared number are read too, with a warning.
 
+    Args:
+        path: The file to read.
+
     Raises:
         DataError: The file is missing, cut short or inconsistent. The message has the line.
     """
@@ -71,7 +74,12 @@ def describe_extra_frames(declared: int, found: int) -> str:
 
 
 def save(path: files.StrPath, animation: Animation) -> None:
-    """Write a BVH file. Missing folders are made, and a failure leaves an older file as it was."""
+    """Write a BVH file. Missing folders are made, and a failure leaves an older file as it was.
+
+    Args:
+        path: The file to write.
+        animation: The skeleton and its motion.
+    """
     path = Path(path)
     decimals = max(6, int(8 - np.log10(animation.skeleton.height)))
     try:

@@ -131,7 +131,7 @@ class Run:
 
     @property
     def step(self) -> int:
-        """The current step, counted from 1. Outside the loop, it is the last step of the stage that has just ended."""
+        """The current step, counted from 1. Before the loop and after each stage, it is the last step done by then."""
         repeated_step = self._progress.repeated_step
         return self._progress.step if repeated_step is None else repeated_step
 

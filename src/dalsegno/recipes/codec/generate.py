@@ -55,7 +55,13 @@ class Codec:
         model.to(device).eval()
 
     def encode(self, wave: Tensor | NDArray[Any], sample_rate: int, *, kbps: float | None = None) -> Tensor:
-        """The tokens for a mono wave `[samples]` at any rate: int64 `[codebooks, frames]`, on the CPU."""
+        """Return a wave's tokens, as int64 `[codebooks, frames]` on the CPU.
+
+        Args:
+            wave: Mono float samples, `[samples]`.
+            sample_rate: The wave's sample rate in Hz, which need not be the model's.
+            kbps: The highest bit rate to use, in kbit/s. The default is the model's highest.
+        """
         wave = _to_tensor(wave)
         if wave.ndim != 1 or not len(wave) or not wave.is_floating_point():
             raise DataError(
@@ -69,10 +75,11 @@ class Codec:
     def decode(
         self, tokens: Tensor | NDArray[Any], sample_rate: int | None = None, *, length: int | None = None
     ) -> Tensor:
-        """The wave `[samples]` for the tokens of any number of leading codebooks, on the CPU.
+        """Return the wave `[samples]` that tokens stand for, on the CPU.
 
         Args:
-            sample_rate: Of the result. The default is the model's own.
+            tokens: Integers `[codebooks, frames]`, of all codebooks or of the first few.
+            sample_rate: The result's sample rate in Hz. The default is the model's own.
             length: The original's number of samples at that rate. Without it, the wave runs to the last frame's end.
         """
         tokens, max_codebooks = _to_tensor(tokens), len(self.rates)
@@ -96,16 +103,22 @@ class Codec:
         return torch.cat(list(self._model.decode_blocks([tokens], rate, length)))
 
     def tokens(self, path: files.StrPath, *, kbps: float | None = None) -> Tensor:
-        """As `encode`, for a recording that need not fit in memory, or for a `.dsc` file."""
+        """Return a file's tokens, as `encode` does for a wave.
+
+        Args:
+            path: A recording, which need not fit in memory, or a `.dsc` file.
+            kbps: The highest bit rate to use, in kbit/s. The default is the model's highest.
+        """
         with self._open_coded(Path(path), self._codebooks_for(kbps)) as contents:
             return torch.cat(list(contents.tokens), 1)
 
     def generate(self, source: files.StrPath, out: files.StrPath, *, kbps: float | None = None) -> list[Path]:
-        """Turn a recording or a `.dsc` file into the kind of file that `out` names. Returns what was written.
-
-        If `out` is a folder, each recording is encoded and each `.dsc` file is decoded.
+        """Encode or decode files, as `dalsegno generate` does, and return the paths that were written.
 
         Args:
+            source: A recording, a `.dsc` file, or a folder of those.
+            out: The file to write, whose ending chooses between `.dsc` and audio. In a folder, each recording is
+                encoded and each `.dsc` file is decoded.
             kbps: The highest bit rate to use, in kbit/s. The default is the model's highest.
         """
 
@@ -117,9 +130,10 @@ class Codec:
         return outputs.convert_all(jobs, lambda path, target: self._convert(path, target, max_codebooks))
 
     def evaluate(self, clips: Sequence[Clip], *, kbps: float | None = None) -> dict[str, Any]:
-        """The figures of `dalsegno evaluate`.
+        """Encode and decode clips, and return the metrics that `dalsegno evaluate` prints.
 
         Args:
+            clips: The recordings to measure on.
             kbps: The highest bit rate to measure, at which the quality is judged. The default is the model's highest.
         """
         return evaluation.evaluate_codec(

@@ -18,13 +18,14 @@ from dalsegno.run import directory, loading
 
 
 def load(path: StrPath, at: int | str | None = None, *, device: str = "cpu", recipe: str | None = None) -> Any:
-    """A recipe's model, ready for use, with its averaged weights. Its page in the manual lists its methods.
+    """Load a recipe's trained model, ready for use, with its averaged weights. Each recipe has its own class of model.
 
     Args:
-        path: A run, a checkpoint, an export, or another project's model that a recipe knows.
-        at: As for `dalsegno.load`. The default is the best checkpoint if there is one, else the latest.
+        path: A run's folder, a checkpoint, an export, or another project's model that a recipe knows.
+        at: Which of a run's checkpoints to use, as for `dalsegno.load`. The default is the best if there is one, and
+            otherwise the latest.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"mps"` or `"auto"`.
-        recipe: Refuse a model of any other recipe.
+        recipe: The recipe that you expect. A model of any other is refused.
     """
     return LoadedModel(Path(path).expanduser(), at, device, recipe).model
 
