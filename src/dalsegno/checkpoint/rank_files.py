@@ -49,7 +49,7 @@ class RankFiles:
     def __init__(self, store: CheckpointStore, rank: int, *, single_copy: bool) -> None:
         """With `single_copy`, frozen tensors are on the disk once, and not twice."""
         self._store, self._rank, self._single_copy = store, rank, single_copy
-        self._buffers = SnapshotBuffers[tuple[str, str]]()
+        self._buffers = SnapshotBuffers()
         self._frozen: dict[str, FrozenTensors] = {}
         self._copies: dict[str, ObjectState] = {}
         self._edited: list[str] = []
