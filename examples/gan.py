@@ -70,7 +70,9 @@ def main(folder, *overrides):
     ) as run:
         # Everything is built inside the run, which has seeded the generators.
         tones, held_out = Tones(range(100, 400, 5), config.segment), Tones([222], RATE // 2)
-        loader = DataLoader(tones, config.batch_size, shuffle=True, num_workers=config.workers, collate_fn=collate)
+        # Workers that persist spare Windows and macOS some seconds in every epoch.
+        workers = {"num_workers": config.workers, "persistent_workers": config.workers > 0}
+        loader = DataLoader(tones, config.batch_size, shuffle=True, collate_fn=collate, **workers)
         g, d = build()
         opt_g, opt_d = (torch.optim.AdamW(net.parameters(), config.optim.lr, betas=(0.8, 0.99)) for net in (g, d))
         sched_g, sched_d = (

@@ -1,7 +1,6 @@
 """A loss that is not finite is announced as it happens, with the step and the batch that gave it."""
 
 import math
-import shlex
 import time
 
 import pytest
@@ -9,6 +8,7 @@ import torch
 from harness import noisy_loader, rows, train
 
 import dalsegno as ds
+from dalsegno import shell
 
 
 def test_it_is_announced_within_seconds_and_long_before_a_save(folder, cli):
@@ -23,7 +23,7 @@ def test_it_is_announced_within_seconds_and_long_before_a_save(folder, cli):
             assert time.monotonic() < deadline
     (line,) = [line for line in (folder / "log.txt").read_text("utf-8").splitlines() if "became" in line]
     assert f"'loss' became inf at step 50. That step's batch had these indices: {indices}." in line
-    assert line.endswith(f"dalsegno replay {shlex.quote(str(folder))} --step 50")
+    assert line.endswith(f"dalsegno replay {shell.quote(folder)} --step 50")
     recorded = rows(folder, "starts.jsonl")[0]["non_finite"]
     assert recorded == [{"step": 50, "name": "loss", "value": "inf", "indices": {"0": indices}}]
     assert "loss inf at step 50" in cli("inspect", folder)[1]

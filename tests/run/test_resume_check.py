@@ -69,9 +69,9 @@ def test_an_untracked_scheduler_is_reported_after_one_kill(folder, cli):
 
 def test_the_smallest_example_reports_a_match(folder, monkeypatch):
     monkeypatch.setattr("sys.argv", ["minimal.py", str(folder)])
-    runpy.run_path(str(ROOT / "examples/minimal.py"))
+    runpy.run_path(str(ROOT / "examples/minimal.py"), run_name="__main__")
     shutil.rmtree(checkpoint(folder, 200))
-    runpy.run_path(str(ROOT / "examples/minimal.py"))
+    runpy.run_path(str(ROOT / "examples/minimal.py"), run_name="__main__")
     assert check_of(folder) == {"outcome": "matched", "steps": [151, 200]}
 
 

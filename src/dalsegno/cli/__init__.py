@@ -51,7 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake ends in a message and status 1, or 2 if the command line itself is wrong."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # A Chinese path on a console that lacks the characters.
+            # Windows would give a file its legacy code page. A terminal may lack the characters of a Chinese path.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: echo(f"Warning: {message}", file=sys.stderr)

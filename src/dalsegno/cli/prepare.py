@@ -1,12 +1,11 @@
 """`prepare`."""
 
 import json as jsonlib
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
-from dalsegno import units
+from dalsegno import shell, units
 from dalsegno.cli.tables import format_table, strip_control_characters
 from dalsegno.terminal import echo
 
@@ -113,7 +112,7 @@ def _format_prepare(out: Path, summary: dict[str, Any]) -> str:
     if summary["dropped"]:
         lines.append(f"{out / 'dropped.jsonl'} names each clip that was dropped, with the remedy.")
     if summary["kept"]["clips"]:
-        folder = shlex.quote(str(out))
+        folder = shell.quote(out)
         lines.append(f"Next: dalsegno check {folder}")
         if "shards" not in summary:
             lines.append(f"To proofread: dalsegno review {folder}")

@@ -3,13 +3,13 @@
 import dataclasses
 import json as jsonlib
 import math
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from dalsegno import shell
 from dalsegno.errors import ConfigError, format_list
 from dalsegno.terminal import echo
 
@@ -77,7 +77,7 @@ def skip(run: Path, /, *steps: str, undo: bool = False) -> None:
     skipped = f"step {format_list(result.skipped, limit=20)}" if result.skipped else "no step"
     origin = f"resumes after step {result.resumes_after:,}" if result.resumes_after else "begins again at step 1"
     echo(f"{run} skips {skipped}, and {origin}.")
-    echo(f"Run your script as before, or for a recipe: dalsegno resume {shlex.quote(str(run))}")
+    echo(f"Run your script as before, or for a recipe: dalsegno resume {shell.quote(run)}")
 
 
 def _to_strict_json(value: Any) -> Any:

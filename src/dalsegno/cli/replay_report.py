@@ -1,12 +1,12 @@
 """The text that `dalsegno replay` prints. It ends with the verdict, where a terminal leaves it in view."""
 
 import math
-import shlex
 import statistics
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from dalsegno import shell
 from dalsegno.cli.tables import format_table
 from dalsegno.errors import format_list
 from dalsegno.run.replay.blame import MIN_RECENT_VALUES, spike_height
@@ -109,7 +109,7 @@ def _culprits(findings: Findings) -> list[int]:
 
 
 def _conclude(result: ReplayResult, run: Path) -> Iterator[str]:
-    step, name = result.step, shlex.quote(str(run))
+    step, name = result.step, shell.quote(run)
     if broken := next((each.broken_weights for each in result.ranks if each.broken_weights), None):
         earlier = result.first_non_finite if (result.first_non_finite or step) < step else step - 1
         yield f"The weights were not finite before step {step:,} began: {format_list(broken, limit=3)}."

@@ -1,7 +1,6 @@
 """`inspect`, `fork` and `verify`."""
 
 import json as jsonlib
-import shlex
 import sys
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from dalsegno import files, units
+from dalsegno import files, shell, units
 from dalsegno.cli.tables import format_table
 from dalsegno.errors import ConfigError, format_list
 from dalsegno.journal import metrics
@@ -61,14 +60,14 @@ def fork(run: Path, /, *, out: Path, at: str = "latest") -> None:
     from dalsegno.tools.fork import fork_run
 
     step = fork_run(run, at, out)
-    echo(f"{out} resumes after step {step:,}. Point your script at it, or: dalsegno resume {shlex.quote(str(out))}")
+    echo(f"{out} resumes after step {step:,}. Point your script at it, or: dalsegno resume {shell.quote(out)}")
 
 
 def verify(*command: Annotated[str, Parameter(allow_leading_hyphen=True)], steps: int | None = None) -> int:
     """Test that your script resumes exactly, by comparing an uninterrupted run with one that is killed several times.
 
     Put your command after two hyphens, with {run} in place of the run's folder, as in
-    `dalsegno verify -- python train.py {run}`.
+    `dalsegno verify -- python train.py "{run}"`.
 
     Args:
         command: The program that trains, and its arguments.

@@ -1,11 +1,10 @@
 """`demo`, `train` and `resume`."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dalsegno import units
+from dalsegno import shell, units
 from dalsegno.errors import ConfigError
 from dalsegno.terminal import echo
 
@@ -145,6 +144,6 @@ def _print_next_commands(out: Path, recipe: str) -> None:
 
     if not is_primary():
         return
-    name = shlex.quote(str(out))
+    name = shell.quote(out)
     echo(f"The run is in {out}. See and hear it in {out / 'report.html'}. Next:")
     echo(f"  dalsegno evaluate {name}\n  dalsegno generate {name} {get_recipe(recipe).usage}")

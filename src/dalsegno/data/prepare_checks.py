@@ -1,11 +1,10 @@
 """Where `check` meets `prepare`: the command that cuts long recordings, and the faults that prepared clips inherit."""
 
 import json
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dalsegno import files
+from dalsegno import files, shell
 from dalsegno.data import reading
 from dalsegno.data.aligning.transcript import detect_language
 from dalsegno.data.audio_stats import AudioStats
@@ -27,8 +26,8 @@ def slicing_remedy(clip: Clip, report: CheckReport, data: Path) -> str:
     if report.requirements and (limit := report.requirements.max_seconds) and limit < _DEFAULT_MAX_SECONDS:
         words += ["--max-seconds", f"{limit:g}"]
     if not clip.text:
-        return f"Run `{shlex.join(words)}` to slice it at its pauses"
-    remedy = f"Run `{shlex.join(words)}` to cut it into its sentences"
+        return f"Run `{shell.join(words)}` to slice it at its pauses"
+    remedy = f"Run `{shell.join(words)}` to cut it into its sentences"
     if clip.language or detect_language(clip.text):
         return remedy
     return f"{remedy}, adding --language with the code of its language, such as en or de"

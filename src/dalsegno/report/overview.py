@@ -1,11 +1,10 @@
 """What the page says about each run, apart from its curves and samples."""
 
 import math
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from dalsegno import units
+from dalsegno import shell, units
 from dalsegno.journal import main_metric
 from dalsegno.tools.logged_runs import LoggedRun
 from dalsegno.tools.run_table import to_strict_json
@@ -70,7 +69,7 @@ def _to_cell(value: Any) -> str | float:
 
 def _describe_environment(summary: dict[str, Any]) -> dict[str, str | float]:
     start = summary["starts"][-1] if summary.get("starts") else {}
-    facts = {"command": shlex.join(start.get("command", ())), **start.get("versions", {}), **start.get("hardware", {})}
+    facts = {"command": shell.join(start.get("command", ())), **start.get("versions", {}), **start.get("hardware", {})}
     facts |= {key: start.get(key) for key in ("host", "threads", "processes", "git")}
     counts = {
         f"{name} parameters": f"{each['parameters']:,}"

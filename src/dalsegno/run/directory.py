@@ -2,20 +2,19 @@
 
 import os
 import re
-import shlex
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from dalsegno import files, held_files, locks
+from dalsegno import files, held_files, locks, shell
 from dalsegno.checkpoint import store
 from dalsegno.errors import CheckpointError, format_list
 from dalsegno.folder_handle import FolderHandle
 from dalsegno.journal import console, launch_log, media_store, metrics, rewound, tensorboard, wandb
 from dalsegno.mirror import ownership
-from dalsegno.run import provenance
+from dalsegno.run import main_guard, provenance
 
 CONFIG = "config.yaml"
 REPORT = "report.html"
@@ -49,6 +48,7 @@ _CONTENTS = (
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[FolderHandle]:
     """Lock a folder that is new, empty or a run's."""
+    main_guard.refuse_in_starting_worker()
     _refuse_foreign(folder)
     folder.mkdir(parents=True, exist_ok=True)
     handle = FolderHandle(folder)
@@ -137,5 +137,5 @@ def _describe_lock_holder(folder: Path) -> str:
     since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(launch["time"]))
     return (
         f"{folder} is in use by process {launch['pid']} on {launch['host']}, started {since} as: "
-        f"{shlex.join(launch['command'])[:300]}\nStop that job, or name another folder."
+        f"{shell.join(launch['command'])[:300]}\nStop that job, or name another folder."
     )

@@ -1,10 +1,10 @@
 """Telling the user, and recording, what the journal's thread has found in the logged values."""
 
 import operator
-import shlex
 from collections.abc import Callable
 from typing import Any
 
+from dalsegno import shell
 from dalsegno.folder_handle import FolderHandle
 from dalsegno.journal import metrics
 from dalsegno.journal.console import RunConsole
@@ -61,7 +61,7 @@ class LogCheckReporter:
         )
 
     def _replay_command(self, step: int) -> str:
-        return f"dalsegno replay {shlex.quote(str(self._folder))} --step {step}"
+        return f"dalsegno replay {shell.quote(str(self._folder))} --step {step}"
 
 
 def _index_to_json(index: Any) -> int | str:

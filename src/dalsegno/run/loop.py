@@ -10,7 +10,7 @@ import torch
 
 from dalsegno import seeding
 from dalsegno.journal import launch_log
-from dalsegno.run import environment
+from dalsegno.run import environment, main_guard
 from dalsegno.run.checkpointer import Checkpointer
 from dalsegno.run.coordinator import RankCoordinator, StepVotes
 from dalsegno.run.loaders.plan import StepPlan
@@ -100,6 +100,9 @@ class StepLoop:
             # A signal may also have come during that last save.
             if interrupted or any(ranks.any(self._signals.reason is not None)):
                 exit_unfinished()
+        except Exception as error:
+            main_guard.explain_lost_worker(error)
+            raise
         finally:
             if progress.phase is LoopPhase.LOOP:
                 progress.phase = LoopPhase.BROKEN

@@ -26,7 +26,7 @@ def launch(
         try:
             process = subprocess.Popen(
                 arguments,
-                env={**os.environ, **environment},
+                env={**os.environ, "PYTHONIOENCODING": "utf-8", **environment},
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,

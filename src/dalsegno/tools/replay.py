@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import os
-import shlex
 import shutil
 import statistics
 import sys
@@ -13,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dalsegno import files, overwrite, units
+from dalsegno import files, overwrite, shell, units
 from dalsegno.checkpoint import serialization
 from dalsegno.checkpoint.store import CheckpointStore
 from dalsegno.config import sources
@@ -169,8 +168,8 @@ def _recipe_command(run: Path, launch: launch_log.Launch, config: Mapping[str, A
     if "recipe" not in config:
         raise ConfigError(
             f"{run} is not a recipe's run, so add the command that trains it. It was started in "
-            f"{launch.get('directory')}:\n  dalsegno replay {shlex.quote(str(run))} --step {step} -- "
-            + shlex.join(launch["command"])
+            f"{launch.get('directory')}:\n  dalsegno replay {shell.quote(run)} --step {step} -- "
+            + shell.join(launch["command"])
         )
     processes = int(launch["processes"])
     torchrun = [

@@ -24,7 +24,9 @@ class VerifyResult(NamedTuple):
 def verify_resume(command: Sequence[str], limit: int | None, log: Callable[[str], None]) -> VerifyResult:
     """Compare `command` with and without kills. `limit` ends both runs at that step, and `log` takes messages."""
     if not any(launching.PLACEHOLDER in argument for argument in command):
-        raise ConfigError("Put {run} where the command takes its run folder: dalsegno verify -- python train.py {run}")
+        raise ConfigError(
+            'Put {run} where the command takes its run folder: dalsegno verify -- python train.py "{run}"'
+        )
     with tempfile.TemporaryDirectory(prefix="dalsegno-verify-", ignore_cleanup_errors=True) as scratch:
 
         def launch(name: str, kill: int | None = None) -> list[TraceRow]:

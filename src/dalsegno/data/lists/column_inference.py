@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from dalsegno import shell
 from dalsegno.data.lists.audio_paths import is_audio_name
 from dalsegno.data.lists.row_parser import DelimitedRow, row_width
 from dalsegno.errors import DataError
@@ -41,7 +42,7 @@ def infer_columns(source: Path, sample: list[DelimitedRow]) -> list[str]:
         or (spaced and len(text_columns) > 1 and not _has_repeats(text_columns[0]))
     ):
         example = " | ".join(column[0][:30] for column in table)
-        hint = ",".join(["path", *["-"] * (width - 2), "text"])
+        hint = shell.quote(",".join(["path", *["-"] * (width - 2), "text"]))
         raise DataError(
             f"{source} has {width} columns and no header, and it is not clear which is which: {example}. Name them "
             f"with --columns, as in --columns {hint}; the names are path, text, speaker, language, start, end, "

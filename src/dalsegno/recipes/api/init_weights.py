@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from dalsegno import shell
 from dalsegno.checkpoint.loaded import Checkpoint
 from dalsegno.errors import CheckpointError
 from dalsegno.state.warm_start import Rows, StateDictMismatch, load_matching
@@ -60,7 +61,8 @@ class InitWeights:
         except StateDictMismatch as error:
             raise CheckpointError(
                 f"--init {self.checkpoint.path} does not fit the {name}. {error.summary}\nSet the config to the "
-                f"shape of that model, or leave those weights unloaded: 'init_skip=[{','.join(error.prefixes)}]'"
+                f"shape of that model, or leave those weights unloaded: "
+                + shell.quote(f"init_skip=[{','.join(error.prefixes)}]")
             ) from error
         self._matched.update(set(self._skip) - set(unmatched))
         self._info(f"{name}: {report}")

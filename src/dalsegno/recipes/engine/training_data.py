@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import xxhash
 
 import dalsegno as ds
+from dalsegno import shell
 from dalsegno.config.values import to_plain
 from dalsegno.data import checking, reading
 from dalsegno.data.audio_stats import AudioStatsCache
@@ -138,9 +138,9 @@ def check_command(config: RecipeConfig, data: Path, val_data: str | None, config
     if val_data:
         words += ["--val-data", val_data]
     if config_file:
-        return shlex.join([*words, "--config", str(config_file)])
+        return shell.join([*words, "--config", str(config_file)])
     words += ["--preset", config.preset, *_overrides_of_preset(config)]
-    return shlex.join(words)
+    return shell.join(words)
 
 
 def _overrides_of_preset(config: RecipeConfig) -> list[str]:

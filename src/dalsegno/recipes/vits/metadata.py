@@ -17,7 +17,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from dalsegno import progress
+from dalsegno import progress, shell
 from dalsegno.data.clips import Clip, Problem
 from dalsegno.errors import CheckpointError, ConfigError, DataError, format_list
 from dalsegno.recipes import TrainContext
@@ -146,7 +146,7 @@ def _add_phonemes(id_map: Mapping[str, Sequence[int]], new: Iterable[str], rows:
     if max(used) >= rows:
         raise ConfigError(
             f"The text needs {max(used) + 1} phoneme ids, and the model has {rows}. Set model.symbols={max(used) + 1}, "
-            "and with --init also 'init_skip=[enc_p.emb]'."
+            f"and with --init also {shell.quote('init_skip=[enc_p.emb]')}."
         )
     return extended
 

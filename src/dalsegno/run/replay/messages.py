@@ -40,7 +40,7 @@ class ReplayRequest:
         if files.real_path(folder) not in (copy, Path(self.original)):
             raise ConfigError(
                 f"The command opens a run in {folder}, and the one to replay is {self.original}. Give the command "
-                "that folder, or {run} in its place."
+                'that folder, or "{run}" in its place.'
             )
         return copy
 
