@@ -6,7 +6,7 @@ JUDGES := distillmos==0.9.1 resemblyzer==0.1.4 xls-r-sqa==0.1.0
 # The tests compare with it, and stand in for torchaudio and EnCodec.
 REFERENCES := vocos==0.1.0
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-check
 
 demo: .venv/ready
 	$(BIN)/dalsegno demo
@@ -22,6 +22,9 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python benchmarks/costs
+
+gpu-check: .venv/ready
+	$(BIN)/python benchmarks/gpu.py
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

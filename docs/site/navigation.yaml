@@ -30,6 +30,7 @@ README:
     - docs/report
     - docs/guarantees
     - docs/replay
+    - docs/gpu
     - docs/scaling
     - docs/mirror
   Reference:
@@ -39,6 +40,7 @@ README:
     - docs/glossary
     - docs/formats
     - docs/figures
+    - docs/platforms
   Examples:
     - examples/**
   The project:

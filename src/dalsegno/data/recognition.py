@@ -28,12 +28,12 @@ _WINDOW_FRAMES, _CONTEXT_FRAMES = 800, 50
 class Whisper:
     """A Whisper speech recogniser. `option` is the flag that named it, for error messages."""
 
-    def __init__(self, name: str, language: str | None, option: str = "--whisper") -> None:
+    def __init__(self, name: str, language: str | None, option: str = "--whisper", device: str | None = None) -> None:
         transformers = import_transformers("Whisper")
         self.name = name
         with loading_errors(f"The Whisper model '{name}'", option):
             self._processor = transformers.WhisperProcessor.from_pretrained(name)
-            self._model = load_weights(transformers.WhisperForConditionalGeneration, name)
+            self._model = load_weights(transformers.WhisperForConditionalGeneration, name, device)
         known = getattr(self._model.generation_config, "lang_to_id", None) or {}
         if language and f"<|{language.lower()}|>" not in (known or ["<|en|>"]):
             raise ConfigError(f"{name} has no language '{language}'. Give a code such as en or zh.")
@@ -67,7 +67,7 @@ class CtcRecognizer:
         hop_length: Samples at `RATE` from one frame to the next.
     """
 
-    def __init__(self, name: str = DEFAULT_CTC_MODEL, option: str = "--recognizer") -> None:
+    def __init__(self, name: str = DEFAULT_CTC_MODEL, option: str = "--recognizer", device: str | None = None) -> None:
         transformers = import_transformers("Recognising speech")
         self.name = name
         with loading_errors(f"The CTC model '{name}'", option):
@@ -76,7 +76,7 @@ class CtcRecognizer:
                 raise ValueError("It is not a wav2vec 2.0, HuBERT or WavLM model with a CTC head.")
             tokenizer = transformers.Wav2Vec2CTCTokenizer.from_pretrained(name)
             self._extractor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(name)
-            self._model = load_weights(transformers.AutoModelForCTC, name)
+            self._model = load_weights(transformers.AutoModelForCTC, name, device)
         self.blank: int = tokenizer.pad_token_id
         self.hop_length: int = math.prod(config.conv_stride)
         self.vocabulary: dict[str, int] = {
@@ -157,9 +157,9 @@ def loading_errors(model: str, option: str) -> Iterator[None]:
         raise ConfigError(f"{model} cannot be loaded: {str(error).splitlines()[0]} Check {option}.") from error
 
 
-def load_weights(model_class: Any, name: str) -> Any:
-    """A pretrained model in float32, on the GPU if there is one."""
+def load_weights(model_class: Any, name: str, device: str | None) -> Any:
+    """A pretrained model in float32. Without a `device`, it is on the GPU if there is one."""
     import torch
 
     model = model_class.from_pretrained(name, use_safetensors=True, trust_remote_code=False)
-    return model.float().to("cuda" if torch.cuda.is_available() else "cpu")
+    return model.float().to(device or ("cuda" if torch.cuda.is_available() else "cpu"))

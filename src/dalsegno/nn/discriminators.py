@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm
 
 from dalsegno.audio import stft
+from dalsegno.nn.precision import in_float32
 
 Activations = list[list[Tensor]]
 
@@ -32,7 +33,7 @@ class _SubDiscriminator(nn.Module):
     def forward(self, wave: Tensor) -> list[Tensor]:
         x, activations = self.prepare_input(wave), []
         for conv in self.convs:
-            x = functional.leaky_relu(conv(x), 0.1)
+            x = functional.leaky_relu(conv(x) if activations else in_float32(conv, x), 0.1)
             activations.append(x)
         return [*activations, self.conv_post(x)]
 

@@ -80,6 +80,8 @@ class Trainer(abc.ABC):
         batch_sampler: Chooses the batches. Without one, they are `batch_size` shuffled items.
         collate_fn: Joins items into a batch, in place of PyTorch's default.
         phase_starts: The first step of each phase of training that runs different code. The dry run tries each.
+        fixed_shapes: Whether all training batches have the same shape. If so, steps run with `cudnn.benchmark`,
+            unless the run is deterministic.
     """
 
     tracked: dict[str, Any]
@@ -87,6 +89,7 @@ class Trainer(abc.ABC):
     batch_sampler: Sampler[list[int]] | None = None
     collate_fn: Callable[[list[Any]], Any] | None = None
     phase_starts: Sequence[int] = (1,)
+    fixed_shapes: bool = False
 
     @abc.abstractmethod
     def training_step(self, batch: Any, step: int) -> Mapping[str, Any]:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from dalsegno.nn.precision import in_float32
 from dalsegno.recipes.codec.waveform import DILATIONS, receptive_frames
 
 _Conv = TypeVar("_Conv", nn.Conv1d, nn.ConvTranspose1d)
@@ -71,7 +72,7 @@ class DACEncoder(nn.Module):
         self.snake1, self.conv2 = Snake(channels), conv(channels, dim, 3)
 
     def forward(self, wave: Tensor) -> Tensor:
-        latents: Tensor = self.conv2(self.snake1(self.block(self.conv1(wave[:, None]))))
+        latents: Tensor = self.conv2(self.snake1(self.block(in_float32(self.conv1, wave[:, None]))))
         return latents.transpose(1, 2)
 
 
@@ -93,5 +94,5 @@ class DACDecoder(nn.Module):
         self.snake1, self.conv2 = Snake(channels), conv(channels, 1, 7)
 
     def forward(self, latents: Tensor) -> Tensor:
-        wave: Tensor = self.conv2(self.snake1(self.block(self.conv1(latents.transpose(1, 2)))))
-        return wave[:, 0].float().tanh()
+        features = self.snake1(self.block(self.conv1(latents.transpose(1, 2))))
+        return in_float32(self.conv2, features)[:, 0].tanh()

@@ -56,7 +56,7 @@ class DACTrainer(CodecTrainer):
 
     def reconstruct(self, batch: Tensor, step: int, *, adversarial: bool) -> Reconstruction:
         real, latents = self._encode(batch)
-        quantized = self.codec.quantizer(latents, self._draw_codebook_counts(len(real)).to(self.context.device))
+        quantized = self.codec.quantizer(latents, self._draw_codebook_counts(len(real)))
         if step != self._step:
             self._step, self._tokens = step, []
         self._tokens.append(quantized.tokens.flatten(1))

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from dalsegno import distributed
+from dalsegno.recipes.common.host_sync import InitializedOnce, copy_async
 
 _KMEANS_ROUNDS = 10
 _MIN_USAGE = 0.01  # Of an even share.
@@ -21,7 +22,7 @@ class QuantizerOutput(NamedTuple):
     residuals: Tensor
 
 
-class ResidualQuantizer(nn.Module):
+class ResidualQuantizer(InitializedOnce):
     """A residual vector quantizer, from latents `[..., dim]` to tokens `[codebooks, ...]`.
 
     A code is the running mean of the vectors that chose it, `sums / loads`. A load of 1 is an even share of the
@@ -74,7 +75,7 @@ class ResidualQuantizer(nn.Module):
             codes.copy_(self._fit_codes(vectors))
             vectors = vectors - codes[_nearest_code(vectors, codes)]
         self.sums.copy_(self.codes * self.loads[..., None])
-        self.started.fill_(True)
+        self.mark_initialized(self.started)
 
     @torch.no_grad()
     def update(self, residuals: Tensor, tokens: Tensor) -> Tensor:
@@ -121,7 +122,7 @@ class ResidualQuantizer(nn.Module):
         """A random vector for each code that it is this rank's turn to fill, and zeros for the others."""
         rank, size = distributed.get_rank(), distributed.get_world_size()
         code_ids = torch.arange(self.codes.shape[1], device=vectors.device)
-        order = torch.randperm(len(vectors), device="cpu").to(vectors.device)
+        order = copy_async(torch.randperm(len(vectors), device="cpu"), vectors.device)
         return vectors[order[code_ids // size % len(vectors)]] * (code_ids % size == rank)[:, None]
 
 

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from dalsegno.recipes.codec.spectral import build_backbone
 from dalsegno.recipes.common.excitation import PERIOD
+from dalsegno.recipes.common.host_sync import copy_async
 from dalsegno.recipes.common.source_filter import SourceFilter
 from dalsegno.recipes.common.source_filter_head import HIGHEST_HERTZ, LOWEST_HERTZ, track_pitch
 
@@ -37,8 +38,10 @@ class SourceFilterEncoder(nn.Module):
         self.register_buffer("weights", functional.pad(weights, (0, 1), value=_PITCH_WEIGHT), persistent=False)
 
     def forward(self, wave: Tensor) -> Tensor:
-        synthesizer = self.synthesizer
-        hertz = track_pitch(wave.cpu(), synthesizer.mel, wave.device).hertz
+        """The pitch is tracked on the CPU, so a wave that is still there spares a host sync."""
+        synthesizer, device = self.synthesizer, self.weights.device
+        hertz = track_pitch(wave.cpu(), synthesizer.mel, device).hertz
+        wave = copy_async(wave, device)
         with torch.autocast(wave.device.type, enabled=False):
             levels = synthesizer.magnitudes(wave) @ synthesizer.to_bands + _FLOOR
         return (torch.cat([levels, hertz[..., None]], -1).log() * self.weights).reshape(len(wave), -1, self.dim)

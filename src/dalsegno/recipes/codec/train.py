@@ -20,6 +20,7 @@ from dalsegno.recipes.codec.source_filter import SourceFilterDecoder, SourceFilt
 from dalsegno.recipes.codec.spectral import MagnitudeSTFT, SpectralDecoder
 from dalsegno.recipes.common import validation
 from dalsegno.recipes.common.gan import GANTrainer, Reconstruction
+from dalsegno.recipes.common.host_sync import copy_async
 
 _MAX_DISTANCES = 2**26  # That k-means may hold at once.
 
@@ -46,9 +47,9 @@ class CodecTrainer(GANTrainer[CodecConfig]):
         quantizer = self.codec.quantizer
         assert isinstance(quantizer, ResidualQuantizer)
         real, latents = self._encode(batch)
-        if not quantizer.started:
+        if not quantizer.is_initialized(quantizer.started):
             quantizer.init_codebooks(self._gather_kmeans_latents(latents, quantizer.vectors_per_code))
-        quantized = quantizer(latents, self._draw_codebook_counts(len(real)).to(self.context.device))
+        quantized = quantizer(latents, self._draw_codebook_counts(len(real)))
         if step != self._step:
             self._step, self._assignments = step, []
         self._assignments.append((quantized.residuals, quantized.tokens))
@@ -89,9 +90,10 @@ class CodecTrainer(GANTrainer[CodecConfig]):
     def _encode(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """The batch at random levels, and its latents."""
         gains = 10 ** (-self.config.attenuation_db / 20 * torch.rand(len(batch), 1, device="cpu").square())
-        real = batch.to(self.context.device, non_blocking=True) * gains.to(self.context.device)
+        real = copy_async(batch, self.context.device) * copy_async(gains, self.context.device)
+        encoder = self.codec.encoder
         with self.context.autocast():
-            return real, self.codec.encoder(real)
+            return real, encoder(batch * gains if isinstance(encoder, SourceFilterEncoder) else real)
 
     @torch.no_grad()
     def _gather_kmeans_latents(self, latents: Tensor, vectors_per_code: int) -> Tensor:
@@ -106,7 +108,8 @@ class CodecTrainer(GANTrainer[CodecConfig]):
         """Quantiser dropout: how many codebooks each item of a batch has."""
         total = self.config.quantizer.codebooks
         drawn = torch.randint(1, total + 1, (items,), device="cpu")
-        return drawn.where(torch.rand(items, device="cpu") < self.config.quantizer.dropout, total)
+        counts = drawn.where(torch.rand(items, device="cpu") < self.config.quantizer.dropout, total)
+        return copy_async(counts, self.context.device)
 
     def _decode_with_losses(
         self, latents: Tensor, real: Tensor, *, adversarial: bool
@@ -159,5 +162,5 @@ def _sqrt_magnitude_loss(magnitude: Tensor, target: Tensor) -> Tensor:
     return functional.l1_loss((magnitude + 1e-9).sqrt(), target.sqrt())
 
 
-def _by_codebook(values: Tensor) -> dict[str, float]:
-    return {str(number): value for number, value in enumerate(values.tolist(), 1)}
+def _by_codebook(values: Tensor) -> dict[str, Tensor]:
+    return {str(number): value for number, value in enumerate(values.unbind(), 1)}

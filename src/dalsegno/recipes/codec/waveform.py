@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from dalsegno.nn.precision import in_float32
+
 DILATIONS = (1, 3, 9)
 
 
@@ -62,8 +64,11 @@ class WaveformEncoder(nn.Module):
         self.layers.extend([nn.ELU(), _conv(channels, dim, 3)])
 
     def forward(self, wave: Tensor) -> Tensor:
-        latents: Tensor = self.layers(wave[:, None])
-        return latents.transpose(1, 2)
+        first, *others = self.layers
+        x = in_float32(first, wave[:, None])
+        for layer in others:
+            x = layer(x)
+        return x.transpose(1, 2)
 
 
 class WaveformDecoder(nn.Module):
@@ -83,5 +88,8 @@ class WaveformDecoder(nn.Module):
         self.layers.extend([nn.ELU(), _conv(channels, 1, 7)])
 
     def forward(self, latents: Tensor) -> Tensor:
-        wave: Tensor = self.layers(latents.transpose(1, 2))
-        return wave[:, 0].float().tanh()
+        *others, last = self.layers
+        x = latents.transpose(1, 2)
+        for layer in others:
+            x = layer(x)
+        return in_float32(last, x)[:, 0].tanh()

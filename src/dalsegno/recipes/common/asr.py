@@ -40,9 +40,11 @@ class EditCounts:
 class SpeechRecognizer:
     """A speech recognizer: Whisper, by its Hugging Face name or folder. It needs the `transcribe` extra."""
 
-    def __init__(self, language: str, model: str = DEFAULT_MODEL, option: str = "--whisper") -> None:
+    def __init__(
+        self, language: str, model: str = DEFAULT_MODEL, option: str = "--whisper", device: str = "cpu"
+    ) -> None:
         self.language = language
-        self._whisper = recognition.Whisper(model, language, option)
+        self._whisper = recognition.Whisper(model, language, option, device)
 
     def transcribe(self, waves: Sequence[Tensor], sample_rate: int) -> list[str]:
         """The text of each mono wave. One of over 30 seconds is heard in equal parts."""

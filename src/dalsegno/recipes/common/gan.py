@@ -60,6 +60,7 @@ class GANTrainer(Trainer, Generic[C]):
     """
 
     dataset: Segments
+    fixed_shapes = True
 
     def __init__(self, config: C, context: TrainContext, sample_rate: int, name: str, generator: nn.Module) -> None:
         self.config, self.context, self._name = config, context, name

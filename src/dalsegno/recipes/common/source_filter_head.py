@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dalsegno import audio
+from dalsegno.recipes.common.host_sync import copy_async
 from dalsegno.recipes.common.source_filter import Controls, SourceFilter
 
 LOWEST_HERTZ, _CLASSES_PER_OCTAVE, CLASSES = 55.0, 96, 432
@@ -87,5 +88,5 @@ def track_pitch(batch: Tensor, mel: audio.Mel, device: torch.device) -> audio.Pi
     """The pitch in the middle of each hop of crops `[batch, frames * hop_length]`, which are on the CPU."""
     joined = batch.float().nan_to_num(0, 0, 0).flatten().roll(-(mel.hop_length // 2))
     track = audio.pitch(joined, mel.sample_rate, mel.hop_length)
-    hertz, voiced = (each[:-1].view(len(batch), -1).to(device) for each in track)
+    hertz, voiced = (copy_async(each[:-1].view(len(batch), -1), device) for each in track)
     return audio.PitchTrack(hertz.clamp_min(LOWEST_HERTZ), voiced)

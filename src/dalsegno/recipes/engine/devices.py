@@ -1,5 +1,8 @@
 """Choosing a device and a precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from dalsegno import ops
@@ -21,3 +24,14 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     if device.type != "cuda":
         return torch.float32
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+@contextmanager
+def cudnn_benchmark(*, enabled: bool) -> Iterator[None]:
+    """If `enabled`, have cuDNN time its algorithms for each new shape of a convolution, and keep the fastest."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = before or enabled
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

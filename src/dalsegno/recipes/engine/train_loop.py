@@ -1,7 +1,7 @@
 """A recipe's trainer, joined to a run and to the other ranks."""
 
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from dalsegno.recipes.api import registry
 from dalsegno.recipes.api.config import RecipeConfig
 from dalsegno.recipes.api.init_weights import InitWeights
 from dalsegno.recipes.api.trainer import TrainContext, Trainer
+from dalsegno.recipes.engine import devices
 
 MAX_SKIPS_IN_A_ROW = 5
 
@@ -46,18 +47,18 @@ class TrainLoop:
         if run._replay:
             run._replay.find_clip = self.trainer.clip
 
-    def steps(self, *, until: int) -> Iterator[list[Any]]:
-        """The batches of each step that is still to train."""
-        return self._run.steps(
-            self._build_loader(), until=until, accumulate=self._config.accumulate, on_skip=self.validate_if_due
-        )
+    def steps(self, *, until: int, batches: Iterable[list[int]] | None = None) -> Iterator[list[Any]]:
+        """The batches of each step that is still to train. `batches` has their indices, in place of the trainer's."""
+        loader = self._build_loader(batches or self.trainer.batch_sampler)
+        return self._run.steps(loader, until=until, accumulate=self._config.accumulate, on_skip=self.validate_if_due)
 
     def train_step(self, batches: Sequence[Any], step: int) -> None:
         """Train on a step's batches, and log the mean of what the trainer returns for them."""
         results = []
-        for index, batch in enumerate(batches):
-            self._optimizer_step.begin_batch(index, len(batches))
-            results.append(self.trainer.training_step(batch, step))
+        with devices.cudnn_benchmark(enabled=self.trainer.fixed_shapes and not self._config.deterministic):
+            for index, batch in enumerate(batches):
+                self._optimizer_step.begin_batch(index, len(batches))
+                results.append(self.trainer.training_step(batch, step))
         self._run.log(_mean_over_batches(results))
         if causes := self._optimizer_step.end_step():
             self._report_skipped_update(causes, step)
@@ -119,15 +120,15 @@ class TrainLoop:
             if isinstance(ema, ds.EMA):
                 ema.reset()
 
-    def _build_loader(self) -> DataLoader[Any]:
+    def _build_loader(self, batch_sampler: Iterable[list[int]] | None) -> DataLoader[Any]:
         config, trainer = self._config, self.trainer
         dataset: Any = trainer.dataset
         batching: dict[str, Any]
-        if trainer.batch_sampler is None:
+        if batch_sampler is None:
             drop_last = len(dataset) >= config.batch_size
             batching = {"batch_size": config.batch_size, "shuffle": True, "drop_last": drop_last}
         else:
-            batching = {"batch_sampler": trainer.batch_sampler}
+            batching = {"batch_sampler": batch_sampler}
         return DataLoader(
             dataset,
             **batching,

@@ -17,7 +17,7 @@ from dalsegno.recipes.api.config import MUTABLE_KEYS, RecipeConfig
 from dalsegno.recipes.api.optimizer_step import OptimizerStep
 from dalsegno.recipes.api.spec import METADATA, best_rule
 from dalsegno.recipes.api.trainer import TrainContext
-from dalsegno.recipes.engine import configure, devices, model_source, torchrun
+from dalsegno.recipes.engine import configure, devices, model_source, out_of_memory, torchrun
 from dalsegno.recipes.engine.dry_run import dry_run
 from dalsegno.recipes.engine.live_report import keep_report_current
 from dalsegno.recipes.engine.train_loop import TrainLoop
@@ -114,6 +114,7 @@ def train_config(
                 time_limit=None if deadline is None else max(deadline - time.monotonic(), 0),
             ) as run,
             run._folder.readable_errors(),
+            out_of_memory.explained(config, device),
         ):
             context = _build_context(config, run, data, device, ranks)
             if not run.resumed:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno import distributed
+from dalsegno.recipes.common.host_sync import InitializedOnce
 from dalsegno.recipes.motion.config import MoGlowConfig
 
 CONTROLS = 3
@@ -53,7 +54,7 @@ class LinearPredictionFlow(nn.Module):
         return condition @ self.weight.T + self.bias
 
 
-class ActNorm(nn.Module):
+class ActNorm(InitializedOnce):
     """Activation normalization: a shift and scale for each channel, which the first training batch sets.
 
     That this has happened is a buffer, so a resumed run never does it again.
@@ -67,12 +68,12 @@ class ActNorm(nn.Module):
         self.register_buffer("initialised", torch.tensor(False))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        if self.training and not self.initialised:
+        if self.training and not self.is_initialized(self.initialised):
             with torch.no_grad():
                 variance, mean = torch.var_mean(x, (0, 1), correction=0)
                 self.bias.copy_(distributed.broadcast(-mean))
                 self.log_scale.copy_(distributed.broadcast(-0.5 * torch.log(variance + 1e-8)))
-                self.initialised.fill_(True)
+                self.mark_initialized(self.initialised)
         return (x + self.bias) * self.log_scale.exp(), self.log_scale.sum()
 
     def inverse(self, z: Tensor) -> Tensor:
@@ -112,7 +113,9 @@ class AffineCoupling(nn.Module):
 
     def forward(self, x: Tensor, condition: Tensor) -> tuple[Tensor, Tensor]:
         kept, changed = x[..., : self.kept], x[..., self.kept :]
-        with torch.autocast("cpu", enabled=False):  # On many processors oneDNN has no LSTM in half precision.
+        # Under any autocast cuDNN runs LSTMs in float16, where these small gradients round to zero unless the loss is
+        # scaled. And on many processors oneDNN has no LSTM in half precision.
+        with torch.autocast(x.device.type, enabled=False):
             hidden = self.lstm(torch.cat([kept, condition], 2))[0]
         shift, scale = self._affine(hidden)
         return torch.cat([kept, (changed + shift) * scale], 2), scale.log().sum(2)
@@ -151,7 +154,7 @@ class FlowStep(nn.Module):
 class MoGlow(nn.Module):
     """The conditional flow from a pose to noise.
 
-    `condition` is what `motion.conditions` gives. Under autocast only the couplings' networks lose precision.
+    `condition` is what `motion.conditions` gives. Under autocast only the couplings' last layers lose precision.
 
     Args:
         stds: How much each component varied before it was scaled. The LSTMs see the past poses through noise of
@@ -233,5 +236,6 @@ def nll(noise: Tensor, log_determinant: Tensor, degrees: float | None = None) ->
 
 
 def _inverse(matrix: Tensor) -> Tensor:
-    inverse: Tensor = torch.linalg.inv(matrix.cpu().double())  # MPS has no float64.
+    exact = matrix.cpu().double() if matrix.is_mps else matrix.double()  # MPS has no float64.
+    inverse: Tensor = torch.linalg.inv_ex(exact).inverse  # `inv` would wait for the GPU, to check the result.
     return inverse.to(matrix)

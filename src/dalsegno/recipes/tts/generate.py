@@ -197,7 +197,7 @@ class TextToSpeech:
         try:
             if self._metadata.language == "ipa":
                 raise ConfigError("The texts are IPA, and cannot be compared with the words that a recognizer writes.")
-            return asr.SpeechRecognizer(self._metadata.language, name or asr.DEFAULT_MODEL)
+            return asr.SpeechRecognizer(self._metadata.language, name or asr.DEFAULT_MODEL, device=str(self._device))
         except ConfigError as error:
             if name:
                 raise

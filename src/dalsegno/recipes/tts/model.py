@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
+from dalsegno.recipes.common.host_sync import copy_async
 from dalsegno.recipes.tts.config import TacotronConfig, TTSConfig
 from dalsegno.recipes.tts.decoder import LocationSensitiveAttention, TacotronDecoder, autocast_off
 from dalsegno.recipes.tts.metadata import TTSMetadata
@@ -93,31 +94,36 @@ class Tacotron(nn.Module):
         self.register_buffer("mel_scale", torch.ones(()))
 
     def forward(self, ids: Tensor, speakers: Tensor, target: Tensor, frames: Tensor) -> TacotronOutput:
-        """Predict each step of `target` `[batch, n_mels, frames]` from the real frames before it."""
-        length = target.shape[-1]
+        """Predict each step of `target` `[batch, n_mels, frames]` from the real frames before it.
+
+        `ids` may still be on the CPU, which spares a host sync.
+        """
+        length, padding = target.shape[-1], copy_async(ids == 0, target.device)
         scaled = nn.functional.pad((target - self.mel_mean) / self.mel_scale, (0, -length % self.frames_per_step))
-        draft, gate, attention = self.decoder(self._encode(ids, speakers), ids == 0, scaled.transpose(1, 2))
-        valid = torch.arange(length, device=ids.device) < frames[:, None]
+        draft, gate, attention = self.decoder(self._encode(ids, speakers), padding, scaled.transpose(1, 2))
+        valid = torch.arange(length, device=target.device) < frames[:, None]
         return TacotronOutput(*self._apply_postnet(draft[:, :length], valid), gate.float(), attention)
 
     @torch.no_grad()
     def infer(self, ids: Sequence[int], speaker: int, *, max_frames: int, threshold: float) -> Synthesis:
         """Say one text. The prenet's dropout draws from torch's global generator."""
         device = self.mel_mean.device
-        memory = self._encode(torch.tensor([ids], device=device), torch.tensor([speaker], device=device))
+        memory = self._encode(torch.tensor([ids], device="cpu"), torch.tensor([speaker], device=device))
         max_steps = math.ceil(max_frames / self.frames_per_step)
         frames, attention, stopped = self.decoder.infer(memory, max_steps, threshold)
         draft, mel = self._apply_postnet(frames, frames.new_ones(frames.shape[:2]))
         return Synthesis(draft[0], mel[0], attention, stopped)
 
     def _encode(self, ids: Tensor, speakers: Tensor) -> Tensor:
-        valid = ids != 0
-        x = self.encoder.dropout(self.encoder(self.embedding(ids).transpose(1, 2), valid, torch.relu).relu())
-        packed = rnn.pack_padded_sequence(x.float().mT, valid.sum(1).cpu(), batch_first=True, enforce_sorted=False)
+        # Packing would wait for the device twice if it had to sort the texts itself.
+        lengths, order = (ids != 0).sum(1).cpu().sort(descending=True)
+        ids, order, inverse = (copy_async(each, speakers.device) for each in (ids, order, order.argsort()))
+        x = self.encoder.dropout(self.encoder(self.embedding(ids).transpose(1, 2), ids != 0, torch.relu).relu())
+        packed = rnn.pack_padded_sequence(x.float().mT.index_select(0, order), lengths, batch_first=True)
         with autocast_off(x):
             encoded = self.encoder_rnn(packed)[0]
         memory = rnn.pad_packed_sequence(encoded, batch_first=True, total_length=ids.shape[1])[0]
-        result: Tensor = memory + self.speakers(speakers)[:, None]
+        result: Tensor = memory.index_select(0, inverse) + self.speakers(speakers)[:, None]
         return result
 
     def _apply_postnet(self, frames: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:

@@ -136,8 +136,9 @@ class TTSTrainer(Trainer):
 
     def _compute_losses(self, batch: Mapping[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
         """The loss terms, with mels in natural logarithms, and the mean of each step's largest attention weight."""
-        ids, symbols, target, frames, speakers = (
-            each.to(self.context.device, non_blocking=True) for each in (*batch["ids"], *batch["mel"], batch["speaker"])
+        ids, counts = batch["ids"]
+        symbols, target, frames, speakers = (
+            each.to(self.context.device, non_blocking=True) for each in (counts, *batch["mel"], batch["speaker"])
         )
         output, per_step = self.model(ids, speakers, target, frames), self.config.model.frames_per_step
         terms = losses.tacotron_losses(output, target, frames, symbols, per_step)

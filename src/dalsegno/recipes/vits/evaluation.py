@@ -41,13 +41,13 @@ class _Measurements:
 class _Panel:
     """The recogniser and the two judges. One that is not installed is `None`, after a warning."""
 
-    def __init__(self, voice: "VitsVoice", recognizer: str | None) -> None:
+    def __init__(self, voice: "VitsVoice", recognizer: str | None, device: str) -> None:
         phonemes = voice.config.phonemes
         self._comparer = WordComparer(phonemes)
 
         def load_transcriber() -> Transcriber:
             self._comparer.count_edits("一", "一")  # Fails now, and not after minutes, if Mandarin's extra is missing.
-            return Transcriber(whisper_language(phonemes), recognizer)
+            return Transcriber(whisper_language(phonemes), recognizer, device)
 
         self.transcriber: Transcriber | None = None
         if recognizer is None:
@@ -85,6 +85,7 @@ def evaluate_voice(
     recognizer: str | None,
     max_clips: int,
     is_adapted: bool,
+    device: str,
 ) -> dict[str, Any]:
     """The figures of `dalsegno evaluate`. Its options are those of `VitsVoice.evaluate`."""
     count = min(require_int(max_clips, "--max-clips"), len(clips))
@@ -99,7 +100,7 @@ def evaluate_voice(
         listed = format_list(map(repr, sorted(strangers)))
         warnings.warn(f"Speakers whom the voice lacks are spoken as {names[0]!r}: {listed}.", stacklevel=3)
 
-    panel = _Panel(voice, recognizer)
+    panel = _Panel(voice, recognizer, device)
     sources: dict[str, Source] = {"this voice": functools.partial(_speak, voice, likeness)}
     if base := _find_base(voice, is_adapted=is_adapted):
         sources["base voice"] = base

@@ -148,7 +148,13 @@ class VitsVoice:
         """
         is_adapted = has_adapter(self._weights)
         return evaluate_voice(
-            self, clips, likeness=likeness, recognizer=recognizer, max_clips=max_clips, is_adapted=is_adapted
+            self,
+            clips,
+            likeness=likeness,
+            recognizer=recognizer,
+            max_clips=max_clips,
+            is_adapted=is_adapted,
+            device=str(self._device),
         )
 
     def _stream(

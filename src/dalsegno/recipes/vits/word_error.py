@@ -36,16 +36,16 @@ class Transcriber:
         ConfigError: It is not installed, cannot be loaded, or lacks the language.
     """
 
-    def __init__(self, language: str, name: str | None = None) -> None:
+    def __init__(self, language: str, name: str | None = None, device: str = "cpu") -> None:
         self.name = name or (recognition.DEFAULT_CTC_MODEL if language == "en" else asr.DEFAULT_MODEL)
         transformers = recognition.import_transformers("Recognising speech")
         with recognition.loading_errors(f"The recogniser '{self.name}'", "--recognizer"):
             kind = transformers.AutoConfig.from_pretrained(self.name, trust_remote_code=False).model_type
         self._model: asr.SpeechRecognizer | recognition.CtcRecognizer
         if kind == "whisper":
-            self._model = asr.SpeechRecognizer(language, self.name, "--recognizer")
+            self._model = asr.SpeechRecognizer(language, self.name, "--recognizer", device)
         else:
-            self._model = recognition.CtcRecognizer(self.name)
+            self._model = recognition.CtcRecognizer(self.name, device=device)
 
     def transcribe(self, wave: Tensor, sample_rate: int) -> str:
         """The text of a mono wave."""

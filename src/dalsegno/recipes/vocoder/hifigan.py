@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
+from dalsegno.nn.precision import in_float32
+
 _SLOPE = 0.1
 
 
@@ -80,4 +82,4 @@ class HiFiGANGenerator(nn.Module):
             x = upsample(functional.leaky_relu(x, _SLOPE))
             x = sum(self.resblocks[stage * count + branch](x) for branch in range(count)) / count
         # The published model has PyTorch's default slope in this one place.
-        return torch.tanh(self.conv_post(functional.leaky_relu(x)).float())[:, 0]
+        return torch.tanh(in_float32(self.conv_post, functional.leaky_relu(x)))[:, 0]

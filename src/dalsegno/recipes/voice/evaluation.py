@@ -162,7 +162,8 @@ class VoiceEvaluator:
     def _score_recognition(self, model: str, text: str, waves: Mapping[str, Tensor]) -> None:
         language = detect_language(text)
         if language not in self._recognizers:
-            self._recognizers[language] = asr.SpeechRecognizer(language, model)
+            device = str(next(self._voice.parameters()).device)
+            self._recognizers[language] = asr.SpeechRecognizer(language, model, device=device)
         heard = self._recognizers[language].transcribe(list(waves.values()), self._config.mel.sample_rate)
         for stage, each in zip(waves, heard, strict=True):
             errors = asr.count_word_edits(text, each, language)

@@ -31,6 +31,7 @@ class VoiceTrainer(Trainer):
     """The trainer of both stages: the synthesizer rebuilds each clip, and the refiner mends what it gets wrong."""
 
     dataset: SegmentDataset
+    fixed_shapes = True
 
     def __init__(self, config: VoiceConfig, context: TrainContext) -> None:
         self.config, self.context, self.metadata = config, context, context.metadata
@@ -52,7 +53,7 @@ class VoiceTrainer(Trainer):
             speaker = 0 if speaker_of(clip) in unknown else self.speakers.index(speaker_of(clip))
             self.held_out.append((wave, extractor(wave), speaker))
 
-        self.to_mel = MelTransform(config.mel)
+        self.to_mel = MelTransform(config.mel).to(device)
         # Long windows hear the timbre and short ones the consonants, both over the whole band.
         self.to_loss_mels = [
             MelTransform(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dalsegno.recipes.common.host_sync import copy_async
 from dalsegno.recipes.vits.adapt.analysis import Analyzer, band_means, perturb
 from dalsegno.recipes.vits.adapt.examples import BaseSpeech, Prosody, Timbre
 from dalsegno.recipes.vits.networks import alignment
@@ -17,6 +18,7 @@ _CROP_FRAMES = 48
 _PITCH_CROPS = 8  # Each goes through the flow and back, which is most of that phase's work.
 _LOSS_BANDS = 32  # Wider than a harmonic's spacing, since the two pitches never agree exactly.
 _FLOOR = 1e-4
+_ABOVE_ANY_PITCH = 1e3  # Octaves.
 _OVERSHOOT = 1.1  # A fit to averages stops short of the speaker, so the voice applies this multiple of it.
 _CONTOUR_WEIGHT = 0.3  # Text foretells little of the contour, so that loss alone would make the voice monotonous.
 
@@ -67,8 +69,9 @@ def pitch_losses(
     drawn = mean + (offsets + noise * torch.randn_like(mean)) * log_std.exp()
     estimate = _estimate_pitch(voice, analyzer, voice.flow.inverse(drawn, mask, speaker))
     kl = _masked_mean(offsets.square().sum(1, keepdim=True) / 2, mask)
-    ours, theirs = estimate[voiced > 0], octaves[voiced > 0]
-    count = max(len(ours), 1)
+    # Unvoiced frames are equal in both, and sort to the end. Leaving them out would wait for the device.
+    ours, theirs = (each.where(voiced > 0, _ABOVE_ANY_PITCH).flatten() for each in (estimate, octaves))
+    count = (voiced > 0).sum().clamp(min=1)
     return {
         "pitch": _CONTOUR_WEIGHT * (ours - theirs).abs().sum() / count,
         "pitch_range": (ours.sort().values - theirs.sort().values).abs().sum() / count,
@@ -84,8 +87,8 @@ def timbre_losses(voice: AdaptedSynthesizer, batch: Sequence[Timbre], sample_rat
     (mean, made, real), mask = _random_crops([each[:3] for each in batch])
     gains = voice.adapter.gains(mean, voice.embed_speakers(torch.cat([each.speaker for each in batch])))
     gains = gains / _OVERSHOOT
-    to_bins = triangular_bands(BANDS, made.shape[1], sample_rate).T.to(made.device)
-    to_bands = band_means(_LOSS_BANDS, made.shape[1], sample_rate).to(made.device)
+    to_bins = copy_async(triangular_bands(BANDS, made.shape[1], sample_rate).T, made.device)
+    to_bands = copy_async(band_means(_LOSS_BANDS, made.shape[1], sample_rate), made.device)
     ours, theirs = to_bands @ (made * torch.exp(2 * to_bins @ gains)) + _FLOOR, to_bands @ real + _FLOOR
     log_errors = (ours.log() - theirs.log()).abs().mean(1, keepdim=True)
     loudness_errors = (ours**0.25 - theirs**0.25).abs().mean(1, keepdim=True)

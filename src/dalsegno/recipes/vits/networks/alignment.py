@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dalsegno.errors import DataError
+from dalsegno.recipes.common.host_sync import copy_async
 
 
 def log_likelihoods(x: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
@@ -26,8 +27,9 @@ def search_durations(scores: Tensor, frame_counts: Tensor, token_counts: Tensor)
     Raises:
         DataError: An item has fewer frames than tokens.
     """
-    values = scores.detach().float().cpu().numpy()
-    frames, tokens = frame_counts.cpu().numpy(), token_counts.cpu().numpy()
+    counts = copy_async(torch.stack([frame_counts, token_counts]), "cpu")
+    values = scores.detach().float().cpu().numpy()  # The one host sync, which completes both copies.
+    frames, tokens = counts.numpy()
     if (frames < tokens).any():
         raise DataError("A recording has fewer frames than its text has tokens. Correct its transcript.")
     batch, length, width = values.shape
@@ -44,7 +46,7 @@ def search_durations(scores: Tensor, frame_counts: Tensor, token_counts: Tensor)
         active = frame < frames
         durations[rows, token] += active
         token = token - (advanced[frame, rows, token] & active)
-    return torch.from_numpy(durations).to(scores.device)
+    return copy_async(torch.from_numpy(durations), scores.device)
 
 
 def path_of(durations: Tensor, frames: int | Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dalsegno.nn.precision import in_float32
 from dalsegno.recipes.vits.architecture import Architecture
 from dalsegno.recipes.vits.networks.layers import same_conv
 
@@ -67,4 +68,4 @@ class Decoder(nn.Module):
             branches = [self.resblocks[stage * count + branch](x) for branch in range(count)]
             x = sum(branches[1:], branches[0]) / count
         # The published model has PyTorch's default slope in this one place.
-        return torch.tanh(self.conv_post(functional.leaky_relu(x)).float())[:, 0]
+        return torch.tanh(in_float32(self.conv_post, functional.leaky_relu(x)))[:, 0]

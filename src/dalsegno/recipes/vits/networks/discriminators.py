@@ -8,6 +8,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
 from dalsegno.nn import MultiPeriodDiscriminator
+from dalsegno.nn.precision import in_float32
 
 
 class WaveDiscriminator(nn.Module):
@@ -24,7 +25,7 @@ class WaveDiscriminator(nn.Module):
     def forward(self, wave: Tensor) -> list[Tensor]:
         x, features = wave[:, None], []
         for conv in self.convs:
-            x = functional.leaky_relu(conv(x), 0.1)
+            x = functional.leaky_relu(conv(x) if features else in_float32(conv, x), 0.1)
             features.append(x)
         return [*features, self.conv_post(x)]
 
