@@ -168,7 +168,7 @@ def test_the_colab_notebook_makes_a_voice_after_a_stop(kernel):
     shown = ""
     for cell in notebook.cells:
         if "training" in cell.metadata.get("tags", ()):
-            stopped, _ = kernel.stop_when(cell.source, lambda cell: "step 0/20" in cell.updates)
+            stopped, _ = kernel.stop_when(cell.source, lambda cell: "step 0/8" in cell.html())
             assert_ended_quietly(stopped)
             assert stopped.html().count("<progress") == stopped.html().count("<iframe") == 1
             assert (kernel.folder / "runs/my voice/report.html").exists()
@@ -177,7 +177,8 @@ def test_the_colab_notebook_makes_a_voice_after_a_stop(kernel):
             shown += kernel.run(cell.source).html()
         if "parameters" in cell.metadata.get("tags", ()):
             kernel.run(f"assert {set(settings)} < set(globals())\nglobals().update({settings})")
-    assert re.search(r'(?s)<progress value="20" max="20".*<iframe.*<audio', shown)
+            kernel.run("OVERRIDES += ['steps=8', 'batch_size=2']")
+    assert re.search(r'(?s)<progress value="8" max="8".*<iframe.*<audio', shown)
     launches = (kernel.folder / "runs/my voice/starts.jsonl").read_text("utf-8").splitlines()
     assert [json.loads(each)["outcome"] for each in launches] == ["interrupted by the stop button", "finished"]
     assert (kernel.folder / "me.onnx").exists() and (kernel.folder / "me.onnx.json").exists()

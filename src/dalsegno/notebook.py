@@ -20,7 +20,8 @@ def is_kernel() -> bool:
 
 def shows_progress() -> bool:
     """Whether to show progress in a cell. Redirecting standard error silences it, as it does on a terminal."""
-    return is_kernel() and not isinstance(sys.stderr, io.StringIO)
+    is_spyder = "spyder_kernels" in sys.modules  # Its console is a kernel's too, but cannot update an output.
+    return is_kernel() and not is_spyder and not isinstance(sys.stderr, io.StringIO)
 
 
 def display(bundle: dict[str, str], **options: Any) -> None:

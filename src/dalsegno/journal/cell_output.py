@@ -30,4 +30,4 @@ def to_mime_bundle(data: bytes, entry: dict[str, Any]) -> dict[str, str]:
 
 def _with_caption(html: str, remarks: list[str]) -> dict[str, str]:
     caption = "; ".join(remarks)
-    return {"text/html": f"<div>{html}</div><small>{caption}</small>", "text/plain": caption}
+    return {"text/html": f"<small>{caption}</small><div>{html}</div>", "text/plain": caption}
