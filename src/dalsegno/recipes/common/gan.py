@@ -23,11 +23,14 @@ class GANConfig(RecipeConfig):
 
     Attributes:
         segment: The length of a training crop, in samples.
-        adversarial_after: Steps up to this one go without the discriminators, and with `None` all do.
+        adversarial_after: The number of first steps that go without the discriminators. With `null`, all steps do.
         discriminator_warmup: The number of steps after those in which only the discriminators learn. New ones would
             otherwise mislead a generator that is already good.
-        best_metric: What chooses the best checkpoint: `val/mel` or `val/quality`.
-        loss: The weight of each of the generator's losses, by its name.
+        best_metric: What chooses the best checkpoint, the lowest `val/mel` or the highest `val/quality`.
+        ema_decay: The decay of the weights' moving average, which validation and `generate` use.
+        discriminators: The networks that tell real audio from generated audio.
+        optim: The two AdamW optimizers and their learning-rate schedule.
+        loss: The weight of each of the generator's losses.
     """
 
     key_aliases: ClassVar[Mapping[str, str]] = {**OPTIM_ALIASES, "loss.feature_matching": "loss.feature"}
