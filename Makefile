@@ -6,7 +6,7 @@ JUDGES := distillmos==0.9.1 resemblyzer==0.1.4 xls-r-sqa==0.1.0
 # The tests compare with it, and stand in for torchaudio and EnCodec.
 REFERENCES := vocos==0.1.0
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: docs demo test lint bench gpu-check
 
 demo: .venv/ready
 	$(BIN)/dalsegno demo
@@ -19,6 +19,10 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/ready
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs/site --doctree-dir build/doctrees . build/site
+	@echo The manual is in build/site/index.html
 
 bench: .venv/ready
 	$(BIN)/python benchmarks/costs
