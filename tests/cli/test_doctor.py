@@ -15,6 +15,7 @@ import pytest
 import torch
 from harness import posix_only
 
+import dalsegno as ds
 from dalsegno import nvidia
 from dalsegno.tools.doctor import devices, file_system, packages
 
@@ -158,3 +159,12 @@ def test_a_cuda_build_that_cannot_use_its_gpu_is_explained(monkeypatch):
     assert problems({"device": "cuda:0", "error": "no kernel image is available"})[0].severity == "error"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert problems() == []
+
+
+def test_training_says_once_that_torch_cannot_use_the_gpu(tmp_path, gpu, cli):
+    words = ["train", "vocoder", "--preset", "tiny", "--out", tmp_path / "run", "steps=1"]
+    status, _, errors = cli(*words)
+    assert status == 0 and errors.count("RTX 4060") == 1 and "pip uninstall torch" in errors
+    assert "RTX 4060" not in cli(*words, "device=cpu")[2]
+    with pytest.raises(ds.ConfigError, match="RTX 4060.*without CUDA"):
+        ds.ops.choose_device("cuda", fallback=False)

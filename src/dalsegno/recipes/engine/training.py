@@ -12,6 +12,7 @@ from dalsegno import seeding, units
 from dalsegno.config.values import to_plain
 from dalsegno.distributed import RankGroup
 from dalsegno.files import StrPath
+from dalsegno.ops.devices import describe_unused_gpu
 from dalsegno.recipes.api import registry
 from dalsegno.recipes.api.config import MUTABLE_KEYS, RecipeConfig
 from dalsegno.recipes.api.optimizer_step import OptimizerStep
@@ -142,6 +143,8 @@ def _build_context(
     """Split the data, and fit the recipe's metadata or restore it."""
     clips, held_out = data.split(run)
     run.info(f"Device: {device}" + (f", and {ranks.size - 1} more processes." if ranks.size > 1 else "."))
+    if config.device == "auto" and device.type == "cpu" and ranks.primary and (unused := describe_unused_gpu()):
+        run.info(unused)
     metadata: dict[str, Any] = {}
     run.track(**{METADATA: metadata})
     context = TrainContext(
