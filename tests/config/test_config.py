@@ -383,3 +383,28 @@ def test_merging_treats_all_mappings_alike_and_changes_neither():
 
 def test_times_are_shown_in_whole_seconds():
     assert [units.format_clock(each) for each in (65.27, 65, 90_061)] == ["0:01:05", "0:01:05", "25:01:01"]
+
+
+class Lenient(pydantic.BaseModel):
+    type: str = "adam"
+    default: dict = {"type": "model-fields"}
+
+
+@dataclasses.dataclass
+class Plain:
+    inner: Lenient | None = None
+
+
+class Outer(pydantic.BaseModel):
+    metadata: list[Plain] = []
+    by_name: dict[str, Lenient] = {}
+
+
+def test_unknown_keys_are_refused_at_any_depth_of_classes_that_would_ignore_them(tmp_path):
+    (path := tmp_path / "a.yaml").write_text("metadata:\n- inner: {tpye: sgd}\n  x: 1\nby_name: {a: {y: 1}}\nz: 1")
+    with pytest.raises(ds.ConfigError) as caught:
+        ds.load_config(path, schema=Outer)
+    assert str(caught.value).count("unknown key") == 4 and "Did you mean 'type'" in str(caught.value)
+    path.write_text("metadata:\n- inner: {type: sgd}")
+    assert ds.load_config(path, schema=Outer) == Outer(metadata=[Plain(Lenient(type="sgd"))])
+    assert Outer.model_validate({"z": 1}) == Outer() and Outer.__pydantic_complete__

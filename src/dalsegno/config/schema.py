@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import pydantic
 
+from dalsegno.config.forbid_extra import forbidding_validator
 from dalsegno.config.overrides import replace_at
 from dalsegno.config.values import ConfigLayer, Keys, dotted_key, fields_of, merge, to_plain
 from dalsegno.errors import ConfigError, format_list, suggest
@@ -23,10 +24,11 @@ def validate(schema: type[T], layer: ConfigLayer, override_texts: Mapping[Keys, 
         raise ConfigError(f"schema must be a dataclass or a pydantic model with fields, not {schema!r}.")
     adapter = pydantic.TypeAdapter(schema)
     open_ended = getattr(schema, "model_config", {}).get("extra") == "allow"
+    check = adapter.validate_python if open_ended else forbidding_validator(adapter)
     values, texts = _merge_section_defaults(schema, layer.values), dict(override_texts)
     while True:
         try:
-            result = adapter.validate_python(values, extra=None if open_ended else "forbid")
+            result: T = check(values)
             problems = list(_find_bad_coercions(values, result, ()))
             break
         except ConfigError as error:  # From a value that checks itself, such as a mel definition.
@@ -78,7 +80,9 @@ def _merge_section_defaults(schema: Any, values: dict[Any, Any]) -> dict[Any, An
 
 def _field_default(schema: Any, name: str) -> Any:
     if field := getattr(schema, "model_fields", {}).get(name):
-        return None if field.default_factory_takes_validated_data else field.get_default(call_default_factory=True)
+        if getattr(field, "default_factory_takes_validated_data", False):  # pydantic 2.10 brought such factories.
+            return None
+        return field.get_default(call_default_factory=True)
     if field := getattr(schema, "__dataclass_fields__", {}).get(name):
         return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
     return None

@@ -81,7 +81,7 @@ def to_device(
             return PackedSequence(
                 move(value.data), value.batch_sizes, move(value.sorted_indices), move(value.unsorted_indices)
             )
-        if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+        if isinstance(value, (list, tuple)) and not isinstance(value, torch.Size):  # torch 2.6 compiles no union.
             items = [move(item) for item in value]
             return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
         if isinstance(value, Mapping):
