@@ -6,6 +6,10 @@ JUDGES := distillmos==0.9.1 resemblyzer==0.1.4 xls-r-sqa==0.1.0
 # The tests compare with it, and stand in for torchaudio and EnCodec.
 REFERENCES := vocos==0.1.0
 
+# Where test-lowest and test-newest keep their environments, of about 7 GB each.
+ENVIRONMENTS ?= .cache/environments
+
+.PHONY: test-lowest test-newest test-slurm
 .PHONY: docs demo test lint bench gpu-check
 
 demo: .venv/ready
@@ -13,6 +17,14 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-lowest test-newest: test-%:
+	tests/environments/setup.sh $* "$(abspath $(ENVIRONMENTS))/$*"
+	grep ^tests tests/environments/selection.txt | xargs "$(ENVIRONMENTS)/$*/bin/python" -m pytest
+
+test-slurm: .venv/ready
+	PATH="$(abspath $(BIN)):$$PATH" unshare --net --uts --pid --fork --mount-proc --kill-child \
+		python -m pytest tests/environments/slurm.py
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -18,11 +18,12 @@ def each(run, model):
         ) as pool:  # Ends its worker with SIGTERM, which must still work.
             pool.apply_async(time.sleep, [100])
         with run.evaluating():
-            for _ in noisy_loader(num_workers=1, batch_size=2):
+            for _ in noisy_loader(num_workers=1, batch_size=2, multiprocessing_context="fork"):
                 (flags / "waiting").touch()
                 while not (flags / "go").exists():
                     time.sleep(0.01)
 
 
-train(folder, loader=lambda: noisy_loader(num_workers=2), each=each, save_every=2)
-print("after the loop")
+if __name__ == "__main__":
+    train(folder, loader=lambda: noisy_loader(num_workers=2), each=each, save_every=2)
+    print("after the loop")
