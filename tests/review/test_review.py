@@ -105,7 +105,8 @@ def test_only_its_own_page_and_its_own_files_are_served(prepare, folder, tmp_pat
                 response = connection.getresponse()
                 return response.status, response.read()
 
-        assert [each.laddr.ip for each in psutil.Process(process.pid).net_connections()] == ["127.0.0.1"]
+        method = "net_connections" if psutil.version_info >= (6,) else "connections"
+        assert [each.laddr.ip for each in getattr(psutil.Process(process.pid), method)()] == ["127.0.0.1"]
         assert len(json.loads(send(f"{base}clips")[1])["clips"]) == 4
         clip, before = f"{base}clips/{good['id']}", contents(folder)
         assert send(f"{clip}/audio") == (200, (folder / good["path"]).read_bytes())
