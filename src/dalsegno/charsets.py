@@ -65,6 +65,8 @@ def guess_encoding(data: bytes) -> str:
 
 def _guess_with_zeros(data: bytes) -> str:
     """In UTF-16 and UTF-32, the high bytes of digits, separators and line ends are zero."""
+    if sum(map(data.count, range(9))) < len(data) / 5 and _decode(data, "utf-8") is not None:  # A stray zero.
+        return "utf-8"
     for encoding in ("utf-32-le", "utf-32-be"):
         if _is_text(data, encoding):
             return encoding
