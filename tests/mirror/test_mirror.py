@@ -72,6 +72,15 @@ def test_load_inspect_and_report_take_the_url(folder, url, tmp_path, cli, monkey
     assert "holds no run" in cli("inspect", f"{url}-not")[2]
 
 
+def test_a_mirror_in_a_folder_is_read_by_the_path_that_the_run_was_given(folder, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train(folder, 4, mirror="my copy [1]")
+    before = contents(tmp_path / "my copy [1]")
+    assert ds.load("my copy [1]").step == json.loads(cli("inspect", "my copy [1]", "--json")[1])["step"] == 4
+    assert cli("report", "my copy [1]")[0] == 0 and '"loss"' in report_data(tmp_path / "report.html")
+    assert contents(tmp_path / "my copy [1]") == before
+
+
 def test_damage_in_the_mirror_costs_one_checkpoint(folder, url, store, tmp_path):
     train(tmp_path / "unbroken", 16)
     train(folder, mirror=url)

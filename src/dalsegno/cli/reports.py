@@ -26,12 +26,14 @@ def report(*runs: Path, out: Path | None = None) -> None:
             folder.
     """
     from dalsegno.mirror.download import local_copy
-    from dalsegno.mirror.storage import to_url
+    from dalsegno.mirror.index import url_to_read
     from dalsegno.report import runs as page
 
-    out = out or (runs[0] if len(runs) == 1 and not to_url(runs[0]) and runs[0].is_dir() else Path()) / page.NAME
+    out = out or (runs[0] if len(runs) == 1 and not url_to_read(runs[0]) and runs[0].is_dir() else Path()) / page.NAME
     with ExitStack() as stack:
-        folders = [stack.enter_context(local_copy(url, media=True)) if (url := to_url(run)) else run for run in runs]
+        folders = [
+            stack.enter_context(local_copy(url, media=True)) if (url := url_to_read(run)) else run for run in runs
+        ]
         page.write(folders, out)
     echo(out)
 

@@ -9,10 +9,12 @@ import json
 import re
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from dalsegno.errors import CheckpointError
-from dalsegno.mirror.storage import Storage, StorageError
+from dalsegno.files import StrPath
+from dalsegno.mirror.storage import Storage, StorageError, folder_url, to_url
 
 FORMAT = "dalsegno mirror"
 VERSION = 1
@@ -55,6 +57,14 @@ class Index:
 def is_safe_name(name: str) -> bool:
     """Whether a name from a mirror stays below the folder that it is joined to."""
     return _SAFE_NAME.fullmatch(name) is not None
+
+
+def url_to_read(place: StrPath) -> str | None:
+    """The URL of `place`, if it is a URL or a local folder that holds a mirror."""
+    if url := to_url(place):
+        return url
+    names = (f"{FOLDER}/{path.name}" for path in Path(place).expanduser().glob(f"{FOLDER}/*.json"))
+    return folder_url(place) if any(map(_NAME.fullmatch, names)) else None
 
 
 def read(storage: Storage) -> Index | None:

@@ -31,11 +31,16 @@ def to_url(place: object) -> str | None:
     return f"file:///{rest}" if scheme == "file" else f"{scheme}://{rest}"
 
 
+def folder_url(folder: str | os.PathLike[str]) -> str:
+    """The URL of a local folder."""
+    return f"file:///{files.real_path(os.path.expanduser(folder)).as_posix().lstrip('/')}"
+
+
 def mirror_url(mirror: object, folder: Path) -> str:
     """The URL for the `mirror=` of a run in `folder`. A local path gets one too."""
     if not isinstance(mirror, str | os.PathLike) or not str(mirror):
         raise ConfigError(f"mirror must be a URL such as 's3://bucket/runs/v1', or a folder, not {mirror!r}.")
-    url = to_url(mirror) or f"file:///{files.real_path(os.path.expanduser(mirror)).as_posix().lstrip('/')}"
+    url = to_url(mirror) or folder_url(mirror)
     if url.startswith("file:///"):
         local = files.real_path(url.removeprefix("file:///" if os.name == "nt" else "file://"))
         if local.is_relative_to(folder) or folder.is_relative_to(local):

@@ -12,7 +12,7 @@ from dalsegno.files import StrPath
 from dalsegno.interop import reading
 from dalsegno.journal import launch_log
 from dalsegno.mirror.download import local_copy
-from dalsegno.mirror.storage import to_url
+from dalsegno.mirror.index import url_to_read
 from dalsegno.run import resume
 
 
@@ -28,7 +28,7 @@ def load(path: StrPath, at: int | str = "latest") -> Checkpoint:
     Raises:
         CheckpointError: There is no such checkpoint, or it cannot be read.
     """
-    if (url := to_url(path)) is None:
+    if (url := url_to_read(path)) is None:
         return load_filtered(Path(path).expanduser(), at, lambda name, kind: True)
     with local_copy(url, logs=False, choose=lambda run: resolve.candidate_steps(CheckpointStore(run), at)) as folder:
         checkpoint = load_filtered(folder, at, lambda name, kind: True)

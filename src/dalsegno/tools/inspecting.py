@@ -9,7 +9,7 @@ from dalsegno.journal.metrics_reader import read_history
 from dalsegno.mirror import index as indexes
 from dalsegno.mirror import ownership
 from dalsegno.mirror.download import local_copy
-from dalsegno.mirror.storage import Storage, to_url
+from dalsegno.mirror.storage import Storage
 from dalsegno.run import directory
 from dalsegno.tools.find_runs import RunFinder
 from dalsegno.tools.inspect_run import RunFolder, summarise_checkpoint
@@ -18,7 +18,7 @@ from dalsegno.tools.logged_runs import ForeignRun
 
 def summarise(path: Path) -> dict[str, Any]:
     """Describe a run or a checkpoint in strict JSON. Every checkpoint's files are checked, except in a mirror."""
-    if url := to_url(path):
+    if url := indexes.url_to_read(path):
         return _summarise_mirror(url)
     if not path.exists():
         raise CheckpointError(f"{path} does not exist. Check the path.")
