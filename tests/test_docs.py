@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from harness import ROOT, noisy_loader
+from manual import DOCS, blocks
 
 import dalsegno as ds
 from dalsegno import cli as commands
@@ -22,6 +23,7 @@ from dalsegno.recipes.engine import configure, training
 from dalsegno.recipes.motion import synthetic as walks
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+GUIDES = sorted([*DOCS.glob("tutorials/*.md"), *DOCS.glob("how-to/*.md")])  # test_guides.py runs their code.
 # Only parsed: they never end, or take many processes or a large model, and have tests of their own.
 COSTLY = ("watch runs", "verify", "replay", "--listen", "runs/lj", "cp_hifigan", "vocos", "--preset base")
 # The vits page fine-tunes a published voice, which takes ten minutes. The codec's uses published models.
@@ -29,10 +31,6 @@ COSTLY_ON_PAGE = {"codec": ("descript/", "runs/dac"), "vits": ("runs/me",), "REA
 # The old helpers' loop, a signature, a notebook, and a runtime that the vits recipe's tests try.
 NOT_PROGRAMS = ("google.colab", "attempt_to_restore", "ds.Run(folder, config=None", "sherpa_onnx")
 SHORT = {"until=100_000": "until=3", '"cuda"': '"cpu"', " --transcribe": "", "STEP": "3"}
-
-
-def blocks(page):
-    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", PAGES[page].read_text("utf-8"))
 
 
 def build(config):
@@ -60,7 +58,7 @@ def props(tmp_path_factory):
         "test.txt": "你好\n",
         "names.txt": "单田芳\tshan4 tian2 fang1\n",
         "exp.json": '{"seed": 1, "epochs": 1}',
-        "route.csv": next(code for kind, code in blocks("motion") if kind == "csv"),
+        "route.csv": next(code for kind, code in blocks(PAGES["motion"]) if kind == "csv"),
     }
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
@@ -105,12 +103,12 @@ def given(page, code):
 
 
 @pytest.mark.filterwarnings("ignore:The (decoder|wave)")  # Of models that have hardly trained.
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(PAGES[page])])
 def test_the_examples_run(page, props, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(shutil.copytree(props, tmp_path / "reader"))
     monkeypatch.setitem(sys.modules, "wandb", mock.MagicMock())
     names = {}
-    for kind, code in blocks(page):
+    for kind, code in blocks(PAGES[page]):
         names |= given(page, code)
         for long, short in SHORT.items():
             code = code.replace(long, short)
@@ -131,11 +129,11 @@ def test_the_examples_run(page, props, tmp_path, monkeypatch, cli):
                 assert status == 0, line + out + errors
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES.values(), *GUIDES], ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
-    text = re.sub(r"(?s)```.*?```|`[^`\n]*`", "x", PAGES[page].read_text("utf-8"))
+    text = re.sub(r"(?s)```.*?```|`[^`\n]*`", "x", page.read_text("utf-8"))
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-        target = PAGES[page].parent / name if name else PAGES[page]
+        target = page.parent / name if name else page
         assert target.exists()
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))

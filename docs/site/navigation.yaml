@@ -1,5 +1,17 @@
 # The site's sidebar, as the groups of pages below each page. A page that is missing here fails the build.
 README:
+  Tutorials:
+    - docs/tutorials/voice
+    - docs/tutorials/loop
+  How to:
+    - docs/how-to/lora
+    - docs/how-to/stream-data
+    - docs/how-to/spot-machines
+    - docs/how-to/debug-a-nan
+    - docs/how-to/write-a-recipe
+    - docs/how-to/from-lightning
+    - docs/how-to/from-hugging-face
+    - docs/how-to/from-hydra
   Using the library:
     - docs/loop
     - docs/logging
