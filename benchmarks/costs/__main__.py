@@ -22,7 +22,7 @@ from dalsegno.parallel import cpu_count
 
 ROOT = Path(__file__).resolve().parents[2]
 MEASURES = {
-    "saving": ("memory", "saves", "frozen_saves", "resumes"),
+    "saving": ("memory", "saves", "whole_saves", "frozen_saves", "resumes"),
     "looping": ("place_in_the_data", "place_in_shards", "scalars", "overhead", "spectrograms", "averages", "segments"),
     "commands": ("an_hour", "help_text"),
     "vocoding": ("synthesis", "step_rate"),

@@ -4,8 +4,10 @@ import multiprocessing
 import os
 import resource
 import shutil
+import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import accelerate
@@ -13,7 +15,7 @@ import lightning
 import psutil
 import torch
 import torch.distributed.checkpoint as dcp
-from timing import Row, column, interleaved
+from timing import Row, column, interleaved, timed
 
 import dalsegno as ds
 
@@ -96,6 +98,60 @@ def saves(test_data, scratch):
     del stalls["write and fsync"]
     yield Row("The loop's stall to save 1 GB", stalls, 1.15)
     yield Row("Until that is on the disk", column(results, 1), 1.25)
+
+
+def whole_saves(test_data, scratch):
+    """The time that a loop of AdamW's steps loses to a save: its stall, and all until the files are on the disk."""
+    model, optimizer = build()
+    for weight in model.parameters():
+        weight.grad = torch.randn_like(weight)
+    source, copy = torch.randn(size_of(model) // 4), torch.zeros(size_of(model) // 4)
+    out, step = scratch / "out", timed(optimizer.step)
+    accelerator, fabric = accelerate.Accelerator(cpu=True), lightning.Fabric(accelerator="cpu")
+    accelerator.prepare(model, optimizer)
+
+    def state():
+        return {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+
+    def contestant(start, finish=lambda _: None):
+        def turn():
+            shutil.rmtree(out, ignore_errors=True)
+            out.mkdir()
+            os.sync()
+            usual = [step() for _ in range(2)]
+            began = time.perf_counter()
+            started = start()
+            stall = time.perf_counter() - began
+            written = waiter.submit(lambda: (finish(started), os.sync()))
+            meanwhile = [step()]
+            while not written.done():
+                meanwhile.append(step())
+            written.result()
+            usual += [step() for _ in range(2)]
+            return stall + sum(meanwhile) - len(meanwhile) * statistics.mean(usual)
+
+        return turn
+
+    with ds.Run(scratch / "run", save_every=1, keep=ds.Keep(last=1)) as run, ThreadPoolExecutor(1) as waiter:
+        run.track(model=model, optimizer=optimizer)
+        loop = run.steps()
+        next(loop)
+        results = interleaved(
+            9,
+            {
+                "ours": contestant(lambda: next(loop), lambda _: run._coordinator.join()),
+                "one copy": timed(lambda: copy.copy_(source)),
+                "`dcp.async_save`": contestant(
+                    lambda: dcp.async_save(state(), checkpoint_id=out, no_dist=True), lambda future: future.result()
+                ),
+                "Accelerate": contestant(lambda: accelerator.save_state(out)),
+                "`torch.save`": contestant(lambda: torch.save(state(), out / "a.pt")),
+                "Fabric": contestant(lambda: fabric.save(out / "a.ckpt", {"model": model, "optimizer": optimizer})),
+            },
+        )
+        run.stop()
+        next(loop, None)
+    yield Row("All that the loop loses to a save of 1 GB: the stall, and slower steps", results, 2.5)
 
 
 def frozen_saves(test_data, scratch):

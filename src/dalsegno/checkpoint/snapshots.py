@@ -22,7 +22,7 @@ class HostBuffer:
 
     Attributes:
         memory: Its bytes.
-        tensors: The views of it.
+        tensors: The views of it, in the order of their addresses.
     """
 
     def __init__(self, like: Mapping[str, Tensor]) -> None:
@@ -30,7 +30,7 @@ class HostBuffer:
         self.tensors: dict[str, Tensor] = {}
         start = 0
         # The widest types come first, so that every tensor is aligned.
-        for key, live in sorted(like.items(), key=lambda item: -item[1].element_size()):
+        for key, live in sorted(like.items(), key=lambda item: (-item[1].element_size(), str(item[1].dtype), item[0])):
             with torch.inference_mode(False):
                 if live.nbytes:
                     part = torch.from_numpy(self.memory[start : start + live.nbytes])

@@ -26,7 +26,7 @@ KEY = "dalsegno"
 def write(path: Path, state: serialization.EncodedState) -> None:
     """Write contiguous CPU tensors. Every failure is an `OSError`."""
     try:
-        safetensors.torch.save_file(state.tensors, path, {KEY: json.dumps(state.tree, separators=(",", ":"))})
+        safetensors.torch.save_file(state.tensors, path, metadata(state.tree))
     except safetensors.SafetensorError as error:
         raise OSError(str(error).rpartition("I/O error: ")[2]) from error
     # safetensors makes its files private; follow the folder, which was made under the user's umask.
@@ -34,6 +34,11 @@ def write(path: Path, state: serialization.EncodedState) -> None:
         path.chmod(path.parent.stat().st_mode & 0o666)
     except PermissionError:
         return  # FAT and some network mounts have no modes.
+
+
+def metadata(tree: Any) -> dict[str, str]:
+    """The metadata of a file with this tree."""
+    return {KEY: json.dumps(tree, separators=(",", ":"))}
 
 
 def hash_state(state: serialization.EncodedState) -> dict[str, str]:
