@@ -11,6 +11,7 @@ import cyclopts
 
 import dalsegno
 from dalsegno.cli import check, configs, convert, doctor, models, prepare, replay, reports, review, runs, text, training
+from dalsegno.cli.spinning import limit_spinning
 from dalsegno.recipes.engine.options import OptionValueError
 from dalsegno.terminal import echo
 
@@ -49,6 +50,7 @@ def _application() -> cyclopts.App:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake ends in a message and status 1, or 2 if the command line itself is wrong."""
+    limit_spinning()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Windows would give a file its legacy code page. A terminal may lack the characters of a Chinese path.

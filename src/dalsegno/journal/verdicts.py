@@ -36,6 +36,7 @@ def diagnose(series: Mapping[str, MetricSeries], best: Mapping[str, Any] | None)
     return [
         *_check_progress(series, best),
         *_check_data_wait(known),
+        *_check_contention(known),
         *_check_skipped_updates(known),
         *_check_attention(known),
         *_check_codebooks(known),
@@ -115,6 +116,22 @@ def _check_data_wait(series: Mapping[str, MetricSeries]) -> Iterator[TrainingVer
         yield TrainingVerdict(
             "waiting-on-data", "warning", text, f"Recently, {share:.0%} of each step goes to fetching its batch."
         )
+
+
+def _check_contention(series: Mapping[str, MetricSeries]) -> Iterator[TrainingVerdict]:
+    contended, speed = series.get("perf/contended_cores"), series.get("perf/step_seconds")
+    if not (contended and speed and len(speed.buckets.size) >= 2):
+        return
+    # It is logged only while the loop suffers, and one entry alone may be a passing burst.
+    earlier, newest = speed.buckets.last_step[-2:]
+    lasts = contended.buckets.size[contended.buckets.last_step >= earlier].sum() >= 2
+    if lasts and contended.buckets.last_step[-1] == newest:
+        text = (
+            "Other processes compete for the cores while PyTorch's threads spin, which can make a step many times "
+            "slower. Set the environment variable OMP_WAIT_POLICY=PASSIVE before Python starts. It changes no result."
+        )
+        evidence = f"Recently, other processes use {contended.last:.1f} of the cores that PyTorch's threads need."
+        yield TrainingVerdict("cores-contended", "warning", text, evidence)
 
 
 def _check_skipped_updates(series: Mapping[str, MetricSeries]) -> Iterator[TrainingVerdict]:

@@ -5,12 +5,15 @@ import time
 import psutil
 import torch
 
+from dalsegno.run.spinning import SpinningMeter
+
 
 class ThroughputMeter:
     """A meter of speed and memory, averaged between its reports. Its clock includes the time spent saving."""
 
     def __init__(self) -> None:
         self._process = psutil.Process()
+        self._spinning = SpinningMeter()
         self._began = time.perf_counter()
         self._data_seconds, self._steps, self._items = 0.0, 0, 0
 
@@ -30,6 +33,7 @@ class ThroughputMeter:
             "data_wait": self._data_seconds / seconds,
             "steps_per_second": self._steps / seconds,
             "items_per_second": self._items / seconds if self._items else None,
+            "contended_cores": self._spinning.read(),
             "memory_mib": self._process.memory_info().rss / 2**20,
             "gpu_memory_mib": torch.cuda.max_memory_allocated() / 2**20 if torch.cuda.is_initialized() else None,
         }
