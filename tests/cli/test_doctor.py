@@ -75,7 +75,8 @@ def test_it_finds_the_gpu_that_a_cpu_only_torch_cannot_use_and_leaves_nothing_be
 def test_it_names_each_broken_package_once_even_if_torch_ends_the_process(tmp_path):
     site = tmp_path / "site"
     extras = [f"{name}; extra == '{extra}'" for name, extra in [("outer", "a"), ("absent", "b"), ("fine", "c")]]
-    declare(site, "torch>=2.6", "old>=2", "gone", *extras, extras="abc")
+    declare(site, "torch>=2.6", "old>=2", "gone", *extras, "binary; extra == 'd'", extras="abcd")
+    install(site, "binary", "raise ImportError('import inner failed')")
     install(site, "torch", "import os; os.write(2, b'Illegal instruction'); os._exit(132)", "2.9.0")
     install(site, "old", "")
     install(site, "outer", "import inner")
@@ -88,7 +89,10 @@ def test_it_names_each_broken_package_once_even_if_torch_ends_the_process(tmp_pa
     assert "Error: torch 2.9.0 fails to import: it ends Python (status 132). Illegal instruction." in text
     assert 'Error: dalsegno needs old>=2, but 1.0 is installed. Run: pip install "old>=2"' in text
     assert "Error: dalsegno needs gone, which is not installed." in text and text.count("Error: ") == 4  # And OSError.
-    assert "Warning: inner 1.0 fails to import" in text and 'That also breaks outer. Run "pip uninstall inner"' in text
+    assert (
+        "Warning: inner 1.0 fails to import" in text
+        and 'That also breaks outer, binary. Run "pip uninstall inner"' in text
+    )
     assert "no device was tried" in text and "Works write, fsync" in text
     assert not [secret for secret in (TOKEN, "hunter2", str(tmp_path), "\x1b") if secret in text]
 

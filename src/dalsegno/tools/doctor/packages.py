@@ -71,7 +71,10 @@ def check_packages(
         problems += [_describe_unmet(each, extra) for each in unmet]
         for name, result in failures.items():
             if name not in [each.name for each in unmet]:
-                broken.setdefault(_find_cause(name, result["modules"]), {})[name] = result["error"]
+                # A binary's failed import of another package leaves no frame, only its name in the message.
+                named = [each for each in broken if each in result["error"].split()]
+                cause = named[0] if named else _find_cause(name, result["modules"])
+                broken.setdefault(cause, {})[name] = result["error"]
     problems += [_describe_broken(cause, errors, groups) for cause, errors in broken.items()]
     facts = {
         "packages": described.pop(CORE)["packages"],
