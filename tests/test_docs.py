@@ -95,8 +95,6 @@ def given(page, code):
     names |= {"optimizer": optimizer, "run": mock.create_autospec(ds.Run, instance=True), "dataclass": dataclass}
     if "config.val_set" in code:
         names["config"] = SimpleNamespace(val_set="dev")
-    if "loss.backward" in code:
-        names["loss"] = model(torch.ones(4)).sum()
     if "generator.load_state_dict" in code:
         names["generator"] = ds.recipes.load("runs/v1")._generator
     return names
