@@ -43,8 +43,13 @@ README:
     - docs/guarantees
     - docs/replay
     - docs/gpu
-    - docs/scaling
     - docs/mirror
+  Where it runs:
+    - docs/platforms
+    - docs/gpu
+    - docs/scaling
+    - docs/notebooks
+    - docs/windows
   Reference:
     - docs/reference/commands
     - docs/reference/keys
