@@ -105,7 +105,7 @@ def _refuse_foreign(folder: Path) -> None:
     files.refuse_url(folder)
     real = files.real_path(folder)
     if any(map(os.path.islink, (real, *real.parents))):
-        raise CheckpointError(f"{folder} leads into a loop of links. Mend the link, or name another folder.")
+        raise CheckpointError(f"{folder} leads into a loop of links. Fix the link, or name another folder.")
     if folder.is_file():
         raise CheckpointError(f"{folder} is a file. Name a new folder for the run.")
     if folder.is_dir() and not is_run(folder) and (foreign := _list_foreign_files(folder)):

@@ -86,7 +86,7 @@ class VoiceTrainer(Trainer):
         skip = []
         if dict(init.metadata["content"]) != dict(self.metadata["content"]):
             self.context.info(
-                "--init was trained on another content encoder, so the layer that reads the content starts anew."
+                "--init was trained on another content encoder, so its input layer starts from scratch."
             )
             skip.append("synthesiser.content")
         if (self.model.refiner is None) == any(name.startswith("refiner.") for name in init.weights):
