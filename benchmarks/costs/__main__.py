@@ -1,8 +1,9 @@
 """dalsegno and its peers side by side. POSIX only.
 
-    python benchmarks/costs [NAME ...]
+    python benchmarks/costs [--update] [NAME ...]
 
 Without names, it runs all and rewrites the table in docs/figures.md. Files go under runs/, since /tmp may be in memory.
+With names it only prints their rows, unless --update puts them in the place of those in the table.
 Without the test data or piper-tts, it prints the other measurements, and leaves the table as it is.
 """
 
@@ -53,7 +54,7 @@ def rows(test_data, chosen):
             yield from found
 
 
-def main(names):
+def main(names, *, update):
     sys.path.append(str(ROOT / "benchmarks"))
     import corpora
 
@@ -71,13 +72,17 @@ def main(names):
     if need_piper:
         print(f"Left out for want of piper-tts: {', '.join(need_piper)}. docs/figures.md is unchanged.")
         print("Install it with: pip install '.[vits]'")
-    if not (names or left_out or need_piper):
+    if (update or not names) and not (left_out or need_piper):
         page = ROOT / "docs/figures.md"
-        before, _, after = page.read_text(encoding="utf-8").split("<!-- make bench -->")
+        before, old, after = page.read_text(encoding="utf-8").split("<!-- make bench -->")
+        if names:
+            new = {row.split("|")[1]: row for row in table}
+            table = [new.pop(row.split("|")[1], row) for row in old.splitlines() if row.startswith("|")]
+            table += new.values()
         written = "\n".join(["", *table, "", machine(), ""])
         page.write_text("<!-- make bench -->".join([before, written, after]), encoding="utf-8")
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    main(sys.argv[1:])
+    main([each for each in sys.argv[1:] if each != "--update"], update="--update" in sys.argv)

@@ -18,6 +18,7 @@ import torch.distributed.checkpoint as dcp
 from timing import Row, column, interleaved, timed
 
 import dalsegno as ds
+from dalsegno.checkpoint.snapshots import allocate_pages
 
 
 def build(*, stepped=True):
@@ -105,7 +106,8 @@ def whole_saves(test_data, scratch):
     model, optimizer = build()
     for weight in model.parameters():
         weight.grad = torch.randn_like(weight)
-    source, copy = torch.randn(size_of(model) // 4), torch.zeros(size_of(model) // 4)
+    pages = allocate_pages(size_of(model))
+    source, copy = torch.from_numpy(pages).view(torch.float32).normal_(), torch.zeros(len(pages) // 4)
     out, step = scratch / "out", timed(optimizer.step)
     accelerator, fabric = accelerate.Accelerator(cpu=True), lightning.Fabric(accelerator="cpu")
     accelerator.prepare(model, optimizer)
@@ -113,9 +115,16 @@ def whole_saves(test_data, scratch):
     def state():
         return {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
 
+    def bare_write(_):
+        """It needs almost no CPU time. But a virtual machine's disk may be imitated on the machine's own cores."""
+        direct = getattr(os, "O_DIRECT", 0)
+        with open(out / "bare", "wb", buffering=0, opener=lambda path, flags: os.open(path, flags | direct)) as file:
+            file.write(pages)
+
     def contestant(start, finish=lambda _: None):
         def turn():
-            shutil.rmtree(out, ignore_errors=True)
+            for folder in (out, scratch / "run/checkpoints"):
+                shutil.rmtree(folder, ignore_errors=True)
             out.mkdir()
             os.sync()
             usual = [step() for _ in range(2)]
@@ -132,15 +141,16 @@ def whole_saves(test_data, scratch):
 
         return turn
 
-    with ds.Run(scratch / "run", save_every=1, keep=ds.Keep(last=1)) as run, ThreadPoolExecutor(1) as waiter:
+    with ds.Run(scratch / "run", save_every=1) as run, ThreadPoolExecutor(1) as waiter:
         run.track(model=model, optimizer=optimizer)
         loop = run.steps()
         next(loop)
         results = interleaved(
-            9,
+            5,
             {
-                "ours": contestant(lambda: next(loop), lambda _: run._coordinator.join()),
+                "ours": contestant(lambda: next(loop), lambda _: run._coordinator.wait()),
                 "one copy": timed(lambda: copy.copy_(source)),
+                "the disk alone": contestant(lambda: None, bare_write),
                 "`dcp.async_save`": contestant(
                     lambda: dcp.async_save(state(), checkpoint_id=out, no_dist=True), lambda future: future.result()
                 ),
@@ -152,6 +162,8 @@ def whole_saves(test_data, scratch):
         run.stop()
         next(loop, None)
     yield Row("All that the loop loses to a save of 1 GB: the stall, and slower steps", results, 2.5)
+    beyond = [ours - disk for ours, disk in zip(results["ours"], results["the disk alone"], strict=True)]
+    yield Row("The same, less what the disk alone takes", {"ours": beyond, "one copy": results["one copy"]}, None)
 
 
 def frozen_saves(test_data, scratch):
