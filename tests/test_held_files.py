@@ -123,7 +123,7 @@ def test_a_finished_checkpoint_that_stays_held_is_named_kept_and_resumed(folder,
 
 
 def test_a_kept_draft_that_is_damaged_is_not_published(folder, unbroken, holder, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(ds.CheckpointError, match="goes on from step 8"):
+    with monkeypatch.context() as patch, pytest.raises(ds.CheckpointError, match="continues from step 8"):
         scan_draft(patch, holder, 8)
         train(folder)
     holder.close()

@@ -51,11 +51,11 @@ def os_error_remedy(error: OSError) -> str:
     if isinstance(error, FileInUse):
         return "Close the program that has it open, such as a viewer, or exclude its folder from virus scans"
     if isinstance(error, PermissionError) and os.name == "nt":  # Opening a file that is in use gives this too.
-        return "Close any program that has it open, or mend its permissions"
+        return "Close any program that has it open, or fix its permissions"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "Free some space"
     # Some libraries pass on only the system's words.
-    return "Free some space or fix the cause" if error.errno is None else "Mend the cause"
+    return "Free some space or fix the cause" if error.errno is None else "Fix the cause"
 
 
 def require_int(value: Any, name: str, *, least: int = 1) -> int:

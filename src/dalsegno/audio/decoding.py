@@ -92,7 +92,7 @@ def open_audio(path: Path) -> Iterator[AudioStream]:
         try:
             member = tars.open_member(path)
         except (DataError, OSError) as error:
-            raise audio_error(path, "unreadable", str(error), "Mend its shard") from error
+            raise audio_error(path, "unreadable", str(error), "Repair its shard") from error
         if member is None:
             raise audio_error(path, "missing")
         with _open_with_libsndfile(path, member) as stream:

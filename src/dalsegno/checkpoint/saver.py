@@ -181,7 +181,7 @@ class CheckpointSaver:
                     if time.monotonic() >= deadline or self._abandoned:
                         raise CheckpointError(
                             f"Step {step} is saved as {draft}, but cannot be given its name: {error.strerror}. "
-                            f"{os_error_remedy(error)}, then resume the run. It goes on from step {step}."
+                            f"{os_error_remedy(error)}, then resume the run. It continues from step {step}."
                         ) from error
                 flush = self._store.flush
                 time.sleep(0.2)
@@ -210,7 +210,7 @@ class CheckpointSaver:
                     cause = error.strerror if isinstance(error, FileInUse) else error
                     self.warnings.append(
                         f"The old checkpoint of step {step} could not be deleted yet: {cause}. "
-                        "Training goes on, and each save tries again."
+                        "Training continues, and each save tries again."
                     )
             else:
                 del self.manifests[step]

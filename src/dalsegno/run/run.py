@@ -344,5 +344,5 @@ class Run:
         if self._progress.phase is LoopPhase.CLOSED:
             raise Error(
                 f"The run in {self._options.folder} is closed. Make this call inside its 'with' block, or before "
-                "close(). To go on training, create the Run again."
+                "close(). To continue training, create the Run again."
             )

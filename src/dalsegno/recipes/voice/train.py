@@ -85,9 +85,7 @@ class VoiceTrainer(Trainer):
     def init_weights(self, init: InitWeights) -> None:
         skip = []
         if dict(init.metadata["content"]) != dict(self.metadata["content"]):
-            self.context.info(
-                "--init was trained on another content encoder, so its input layer starts from scratch."
-            )
+            self.context.info("--init was trained on another content encoder, so its input layer starts from scratch.")
             skip.append("synthesiser.content")
         if (self.model.refiner is None) == any(name.startswith("refiner.") for name in init.weights):
             skip.append("refiner")
