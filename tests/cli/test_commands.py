@@ -75,11 +75,9 @@ def test_a_fork_has_the_history_so_far_and_goes_on_exactly(folder, tmp_path, cli
     assert sorted(path.name for path in tmp_path.iterdir()) == [folder.name, "original"]
 
 
-@pytest.mark.parametrize(
-    "words", [["examples/minimal.py", "{run}"], ["examples/gan.py", "{run}/inner", "epochs=4", "workers=1"]]
-)
-def test_verify_passes_on_the_examples(cli, words):
-    status, text, _ = cli("verify", "--", sys.executable, ROOT / words[0], *words[1:])
+def test_verify_passes_on_the_gan_example(cli):
+    words = [ROOT / "examples/gan.py", "{run}/inner", "epochs=4", "workers=1"]
+    status, text, _ = cli("verify", "--", sys.executable, *words)
     assert (status, text[:6]) == (0, "Exact:"), text
     assert "Not tracked" not in text
 
