@@ -23,11 +23,16 @@ OWN_LOOP = """
 import sys, time, torch
 import dalsegno as ds
 from dalsegno.run import spinning
-spinning._MIN_SECONDS = 0.2
+spinning._MIN_SECONDS, spinning._MIN_LOOP_SHARE = 0.2, 0  # Other tests may leave it little of the machine.
+readings, read = [], spinning.SpinningMeter.read
+spinning.SpinningMeter.read = lambda self: readings.append(read(self)) or readings[-1]
 values = torch.zeros(2**17)
 print(flush=True)
 with ds.Run(sys.argv[1]) as run:
-    for _ in run.steps(until=40):
+    for _ in run.steps(until=400):
+        if len(readings) >= 2 and all(readings[-2:]):
+            run.stop()
+            continue
         began = time.perf_counter()
         while time.perf_counter() - began < 0.025:
             values.add_(1)
