@@ -27,8 +27,9 @@ ENV_VARIABLE = "DALSEGNO_VERIFY"
 class VerifyHook:
     """A hook that traces each step of a launch, and kills it in step `kill`, after saving the step before."""
 
-    def __init__(self, *, root: str, trace: str, kill: int | None, limit: int | None) -> None:
+    def __init__(self, *, root: str, trace: str, killed: str, kill: int | None, limit: int | None) -> None:
         self.root, self._limit, self._trace, self._kill = Path(root), limit, Path(trace), kill
+        self._killed = Path(killed)
         self._row: dict[str, Any] = {}
         self._is_first_step = True
         self._attributes: dict[str, Any] = {}
@@ -78,6 +79,7 @@ class VerifyHook:
             file.write(json.dumps(row) + "\n")
         if step in (self._kill, self._limit):
             wait_for_save()
+            self._killed.touch()  # So that `verify` ends the whole job, before a launcher such as torchrun restarts it.
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         return step + 1 == self._kill
 

@@ -95,8 +95,9 @@ def _launch_and_trace(
 ) -> list[TraceRow]:
     root, trace, output = scratch / name, scratch / "trace.jsonl", scratch / "output.txt"
     trace.write_bytes(b"")
-    hook_options = {"root": str(root), "trace": str(trace), "kill": kill, "limit": limit}
-    status = launching.launch(command, root, {ENV_VARIABLE: json.dumps(hook_options)}, output)
+    (killed := scratch / "killed-itself").unlink(missing_ok=True)
+    hook_options = {"root": str(root), "trace": str(trace), "killed": str(killed), "kill": kill, "limit": limit}
+    status = launching.launch(command, root, {ENV_VARIABLE: json.dumps(hook_options)}, output, until=killed)
     rows = [json.loads(line) for line in trace.read_bytes().splitlines()]
     if status and not (rows and rows[-1]["step"] in (kill, limit)):
         tail = launching.last_lines(output)
