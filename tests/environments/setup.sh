@@ -23,7 +23,7 @@ pip() { "$prefix/bin/uv" pip "$1" --quiet --python "$prefix/bin/python" "${@:2}"
 pip install --only-binary :all: "${options[@]}" -r pyproject.toml --extra "$extras"
 # The tests' own tools must change none of those versions.
 pip freeze | grep == >"$prefix/versions.txt"
-pip install --only-binary :all: -c "$prefix/versions.txt" pytest hypothesis librosa playwright pyloudnorm
+pip install --only-binary :all: -c "$prefix/versions.txt" pytest hypothesis librosa onnx playwright pyloudnorm
 pip install --no-deps --editable .
 "$prefix/bin/python" --version
 paste -s -d ' ' "$prefix/versions.txt"

@@ -1,6 +1,6 @@
 """The job scripts of docs/scaling.md, under a real Slurm with two nodes. `make test-slurm` runs this.
 
-It must have network and process namespaces of its own, so that the daemons see only loopback and end with the tests.
+It needs network, mount and process namespaces of its own, so that the daemons see only loopback and end with the tests.
 """
 
 import os
@@ -36,8 +36,8 @@ MpiDefault=none
 MailProg=/bin/true
 SchedulerParameters=sched_interval=2
 SlurmdParameters=config_overrides
-NodeName=localhost NodeHostname=localhost NodeAddr=127.0.0.1 Port=6821 CPUs=1
-NodeName=second NodeHostname=localhost NodeAddr=127.0.0.1 Port=6822 CPUs=1
+NodeName=first NodeAddr=127.0.0.1 Port=6821 CPUs=1
+NodeName=second NodeAddr=127.0.0.2 Port=6822 CPUs=1
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 
@@ -52,6 +52,8 @@ def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
     (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
     os.environ |= {"SLURM_CONF": str(folder / "slurm.conf"), "GLOO_SOCKET_IFNAME": "lo"}
+    (folder / "hosts").write_text("127.0.0.1 localhost first\n127.0.0.2 second\n")
+    call("mount", "--bind", folder / "hosts", "/etc/hosts")
     call("hostname", "localhost")
     call("ip", "link", "set", "lo", "up")
     call("ip", "address", "add", "127.0.0.2/8", "dev", "lo")  # AI_ADDRCONFIG does not count 127.0.0.1.
@@ -59,8 +61,8 @@ def cluster(tmp_path_factory):
     places = {"key-file": "key", "socket": "sock", "pid-file": "pid", "log-file": "log", "seed-file": "seed"}
     call("munged", "--force", *(f"--{flag}={folder}/munge.{suffix}" for flag, suffix in places.items()))
     call("slurmctld")
-    for node in ("localhost", "second"):
-        call("slurmd", "-N", node)
+    for node in ("first", "second"):
+        call("unshare", "--uts", "sh", "-c", f"hostname {node} && slurmd")
 
 
 class Job:
