@@ -80,8 +80,6 @@ def given(page, code):
         for name in ("runs/v1", "runs/v2"):
             shutil.rmtree(name, ignore_errors=True)
             shutil.copytree("runs/vocoder", name)
-    if page == "README" and "ds.Run" in code:
-        shutil.rmtree("runs/v1")
     if "old/" in code:
         Path("old").mkdir()
         torch.save({"graph": model.state_dict(), "optim": optimizer.state_dict(), "global_step": 9}, "old/save_9.pkg")

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(
     f"torch=={torch.__version__.partition('+')[0]}" not in (Path(__file__).parents[2] / "constraints.txt").read_text(),
     reason="the simulation uses private parts of the PyTorch in constraints.txt",
 )
-# `make gpu-check` has every network in both precisions. Validation, which is slow here, runs in bfloat16 alone.
+# `make gpu-check` has every network in both precisions. Validation is slow here, so only some cases have it.
 CASES = [
     ("vocoder source-filter", "bfloat16"),
     ("vocoder hifigan", "float16"),

@@ -14,6 +14,8 @@ from recipe_steps import build_config, run_steps
 from dalsegno.checkpoint import serialization
 from dalsegno.recipes.engine import devices
 
+AUTOREGRESSIVE = ("motion", "tts")  # Their validation makes so many small calls that it is too slow here.
+
 
 def plain_type(value):
     """Checkpoints refuse subclasses of `Tensor`."""
@@ -33,7 +35,9 @@ for network, precision in zip(words[::2], words[1::2], strict=True):
             simulated_gpu.Mode(),
         ):
             out = Path(folder) / f"{network} {precision}"
-            phases = run_steps(config, out, 2, simulated_gpu.SYNCS, validate=precision == "bfloat16")
+            phases = run_steps(
+                config, out, 2, simulated_gpu.SYNCS, validate=precision == "bfloat16" and network not in AUTOREGRESSIVE
+            )
         result = {
             "syncs": sum(len(steps[-1].syncs) for steps in phases),
             "excess": [steps[-1].excess_syncs() for steps in phases],
