@@ -26,7 +26,9 @@ class HostBuffer:
     """
 
     def __init__(self, like: Mapping[str, Tensor]) -> None:
-        self.memory = allocate_pages(sum(tensor.nbytes for tensor in like.values()))
+        size = sum(tensor.nbytes for tensor in like.values())
+        gpu = next((live.device for live in like.values() if live.is_cuda and live.nbytes), None)
+        self.memory = allocate_pages(size) if gpu is None else _map_shared_pages(size)
         self.tensors: dict[str, Tensor] = {}
         start = 0
         # The widest types come first, so that every tensor is aligned.
@@ -38,7 +40,7 @@ class HostBuffer:
                 else:
                     self.tensors[key] = torch.empty(live.shape, dtype=live.dtype, device="cpu")
             start += live.nbytes
-        if gpu := next((live.device for live in like.values() if live.is_cuda and live.nbytes), None):
+        if gpu is not None:
             self._pin(gpu)
 
     def fits(self, like: Mapping[str, Tensor]) -> bool:
@@ -103,6 +105,11 @@ def allocate_pages(size: int) -> NDArray[np.uint8]:
     memory = np.empty(size + mmap.PAGESIZE, np.uint8)
     start = -memory.ctypes.data % mmap.PAGESIZE
     return memory[start : start + size]
+
+
+def _map_shared_pages(size: int) -> NDArray[np.uint8]:
+    """Pages for a GPU to write to. A private page could be copied on write after a fork, away from under the GPU."""
+    return np.frombuffer(mmap.mmap(-1, size + -size % mmap.PAGESIZE), np.uint8)
 
 
 def _unpin(memory: NDArray[np.uint8], gpu: torch.device, owner: int) -> None:

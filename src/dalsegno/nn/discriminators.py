@@ -31,9 +31,11 @@ class _SubDiscriminator(nn.Module):
         raise NotImplementedError
 
     def forward(self, wave: Tensor) -> list[Tensor]:
-        x, activations = self.prepare_input(wave), []
-        for conv in self.convs:
-            x = functional.leaky_relu(conv(x) if activations else in_float32(conv, x), 0.1)
+        first, *others = self.convs
+        x = functional.leaky_relu(in_float32(first, self.prepare_input(wave)), 0.1)
+        activations = [x]
+        for conv in others:
+            x = functional.leaky_relu(conv(x), 0.1)
             activations.append(x)
         return [*activations, self.conv_post(x)]
 

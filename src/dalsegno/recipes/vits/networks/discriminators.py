@@ -23,9 +23,11 @@ class WaveDiscriminator(nn.Module):
         self.conv_post = weight_norm(nn.Conv1d(channels, 1, 3, padding=1))
 
     def forward(self, wave: Tensor) -> list[Tensor]:
-        x, features = wave[:, None], []
-        for conv in self.convs:
-            x = functional.leaky_relu(conv(x) if features else in_float32(conv, x), 0.1)
+        first, *others = self.convs
+        x = functional.leaky_relu(in_float32(first, wave[:, None]), 0.1)
+        features = [x]
+        for conv in others:
+            x = functional.leaky_relu(conv(x), 0.1)
             features.append(x)
         return [*features, self.conv_post(x)]
 
