@@ -27,14 +27,16 @@ import numpy as np
 import torch
 
 PRELOAD = [
+    "chardet",
     "dalsegno.cli",
     "dalsegno.plot.figures",
     "dalsegno.recipes.engine.training",
+    "dalsegno.recipes.vocoder.train",
     "pytest",
     "scipy.signal",
     "torch._dynamo",
     "torch.distributed.fsdp",
-    "torch.distributed.run",
+    "torch.distributed.launcher",
 ]
 PR_SET_CHILD_SUBREAPER = 36
 ENVIRONMENT = dict(os.environ)  # Before any test changes it.
@@ -43,7 +45,9 @@ TURNS = itertools.cycle([1, 2])
 execute_child = subprocess.Popen._execute_child
 
 
-def preloaded():
+def preloaded(*modules):
+    """`modules` are imported too, in this and all later processes."""
+    PRELOAD.extend(name for name in modules if name not in PRELOAD)
     if sys.platform != "linux" or torch.version.cuda:
         return nullcontext()
     return mock.patch.object(subprocess.Popen, "_execute_child", fork_child)
@@ -81,7 +85,9 @@ def fork_child(popen, *arguments):
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         socket.send_fds(channel, [b"."], streams)
-        messages.send((command, words, os.path.abspath(call.cwd or "."), environment, call.start_new_session))
+        messages.send(
+            (PRELOAD, call.start_new_session, (command, words, os.path.abspath(call.cwd or "."), environment))
+        )
         popen.pid = messages.recv()
     finally:
         prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
@@ -92,13 +98,13 @@ def fork_child(popen, *arguments):
 
 def serve(channel):
     """Returns in each new process, with its command."""
-    for name in PRELOAD:
-        importlib.import_module(name)
-    gc.freeze()
     messages = Connection(os.dup(channel.fileno()))
     channel.send(b".")
     while streams := socket.recv_fds(channel, 1, 3)[1]:
-        command, words, folder, environment, own_session = messages.recv()
+        modules, own_session, request = messages.recv()
+        for name in modules:
+            importlib.import_module(name)
+        gc.freeze()
         reading, writing = os.pipe()
         if not (between := os.fork()):
             if os.fork():
@@ -119,7 +125,7 @@ def serve(channel):
         os.close(descriptor)
     messages.close()
     channel.close()
-    return command, words, folder, environment
+    return request
 
 
 def run(command, words, folder, environment):

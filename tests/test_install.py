@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from harness import ROOT, python
+from harness import ROOT, contents, python
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -44,25 +44,26 @@ def hide_the_rest(target):
     (target / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({hidden}))")
 
 
+def install(package, target):
+    python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-compile", "--target", target, package)
+    return {path: data for path, data in contents(target).items() if path.name not in ("RECORD", "direct_url.json")}
+
+
 @pytest.mark.install
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_once_installed(tmp_path, source):
+def test_a_wheel_and_a_git_url_install_the_same_files_and_the_demo_runs(tmp_path):
     project, target = tmp_path / "project", tmp_path / "installed"
     shutil.copytree(ROOT / "src", project / "src")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, project)
-    if source == "wheel":
-        python("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, project)
-        (package,) = tmp_path.glob("*.whl")
-    else:
-        for words in (
-            ["init"],
-            ["add", "."],
-            ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "all"],
-        ):
-            subprocess.run(["git", *words], cwd=project, check=True, capture_output=True)
-        package = f"git+{project.as_uri()}"
-    python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", target, package)
+    python("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, project)
+    (wheel,) = tmp_path.glob("*.whl")
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "all"],
+    ):
+        subprocess.run(["git", *words], cwd=project, check=True, capture_output=True)
+    assert install(wheel, target) == install(f"git+{project.as_uri()}", tmp_path / "from git")
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}}
     hide_the_rest(target)
     assert Path(python("-W", "error", "-c", EVERY_MODULE, **options).stdout.strip()) == target / "dalsegno"

@@ -278,7 +278,7 @@ def test_memory_does_not_grow_with_the_steps(folder):
     assert marks[-1] - marks[0] < 8000 * 8  # Less than a pointer for each step.
 
 
-def test_info_and_the_logging_module_reach_each_other_once(folder):
+def test_info_and_the_logging_module_reach_each_other_once(folder, preloaded):
     script = """if True:
         import logging, sys, dalsegno as ds
         with ds.Run(sys.argv[1]) as run:

@@ -9,7 +9,7 @@ from harness import python, rows, train
 SCRIPT = "import sys, dalsegno as ds\nwith ds.Run(sys.argv[1]) as run:\n    list(run.steps(until=run.step + 1))\n"
 
 
-def test_the_diff_can_be_applied_and_holds_no_secret(folder, tmp_path):
+def test_the_diff_can_be_applied_and_holds_no_secret(folder, tmp_path, preloaded):
     def git(*words):
         identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
         subprocess.run(["git", *identity, *words], cwd=project, check=True, capture_output=True)

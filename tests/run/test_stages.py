@@ -109,7 +109,7 @@ def test_stages_cannot_overlap_or_follow_a_break(folder):
     assert steps_in(folder) == []
 
 
-def test_a_replay_goes_on_into_a_later_stage(folder, cli):
+def test_a_replay_goes_on_into_a_later_stage(folder, cli, preloaded):
     python(ROOT / "examples/two_stages.py", folder)
     status, text, errors = cli(
         "replay", folder, "--step", 28, "--", sys.executable, ROOT / "examples/two_stages.py", folder

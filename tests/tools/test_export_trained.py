@@ -2,6 +2,7 @@
 
 import sys
 
+import forking
 import peft
 import pytest
 import safetensors.torch
@@ -75,7 +76,8 @@ def test_peft_loads_the_adapter(folder, tmp_path, cli, options, inject):
 
 def test_whisper_with_lora_saves_little_verifies_and_loads_in_peft(folder, tmp_path, cli, shared):
     script, data = ROOT / "examples/whisper_lora.py", shared / "ljspeech"
-    python(script, folder, data, 6)
+    with forking.preloaded("peft", "transformers.models.whisper.modeling_whisper"):
+        python(script, folder, data, 6)
     new = [path for path in checkpoint(folder, 6).iterdir() if path.stat().st_nlink == 1]
     assert sum(path.stat().st_size for path in new) < 3_500_000
     assert cli("export", folder, "--trained", "--out", tmp_path / "adapter")[2].count("\n") == 1

@@ -38,13 +38,13 @@ def test_its_resume_reports_a_match(tmp_path, folder, monkeypatch):
 
 
 @pytest.mark.install
-def test_an_installed_recipe_works_with_every_command(tmp_path, folder, cli):
+def test_an_installed_recipe_works_with_every_command(tmp_path, folder, cli, preloaded, monkeypatch):
     project, site = shutil.copytree(EXAMPLE, tmp_path / "project"), tmp_path / "site"
     python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, project)
-    paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
     def dalsegno(*words):
-        return python("-m", "dalsegno", *words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths}).stdout
+        return python("-m", "dalsegno", *words, cwd=tmp_path).stdout
 
     data = synthetic.write(tmp_path / "data")
     assert "dalsegno-denoise" in dalsegno("recipes")
@@ -62,9 +62,8 @@ def test_an_installed_recipe_works_with_every_command(tmp_path, folder, cli):
     ds.audio.save(tmp_path / "noisy.wav", noisy := clean + 0.5 * clean.std() * torch.randn_like(clean), 16000)
     dalsegno("generate", "model.safetensors", "noisy.wav", "--out", "denoised.wav", "--strength", "0.9")
     assert (ds.audio.load(tmp_path / "denoised.wav")[0] - clean).std() < 0.9 * (noisy - clean).std()
-    assert "Exact: after kills" in dalsegno(
-        "verify", "--steps", 4, "--", sys.executable, "-m", "dalsegno", *train, "--out", "{run}"
-    )
+    command = (sys.executable, "-m", "dalsegno", *train, "--out", "{run}")
+    assert "Exact: after kills" in cli("verify", "--steps", 4, "--", *command)[1]
 
     # This process does not have the package. The weights still open, and nothing is imported by the stored name.
     status, _, errors = cli("generate", tmp_path / "model.safetensors", "x.wav", "--out", tmp_path / "y.wav")

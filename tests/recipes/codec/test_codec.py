@@ -119,7 +119,7 @@ def test_without_revival_unused_codes_stay_as_they_were():
 
 
 @posix_only
-def test_all_ranks_hold_the_same_codebooks(tmp_path):
+def test_all_ranks_hold_the_same_codebooks(tmp_path, preloaded):
     with contextlib.ExitStack() as stack:
         script = ROOT / "tests/scripts/codebooks.py"
         for process in [stack.enter_context(started(script, tmp_path, rank)) for rank in range(3)]:

@@ -30,7 +30,7 @@ def speech(shared):
     return [ds.audio.load(shared / f"ljspeech/wavs/LJ001-000{number}.wav", 16000)[0] for number in (1, 4, 6)]
 
 
-def test_the_judges_give_what_their_makers_code_gives(speech, tmp_path):
+def test_the_judges_give_what_their_makers_code_gives(speech, tmp_path, preloaded):
     # Shorter than a window, on both sides of where the speaker encoder adds one, and longer than Distill-MOS's.
     waves = [judges.standardize(speech[0][:length], 16000) for length in (8000, 25600, 31519, 31520, 145000)]
     torch.save(waves, tmp_path / "waves.pt")

@@ -43,7 +43,7 @@ def test_tiny_learns_and_is_adversarial_within_ten_steps(trained):
     assert "Warnings" not in (trained / "log.txt").read_text("utf-8")  # The package's own corpus passes the check.
 
 
-def test_kills_and_workers_change_no_bit(shared, folder, tmp_path, cli):
+def test_kills_and_workers_change_no_bit(shared, folder, tmp_path, cli, preloaded):
     words = [*TINY, "--data", shared / "ljspeech", "steps=120", "save_every=7", "validate_every=45"]
     assert cli(*words, "--out", tmp_path / "unbroken")[0] == 0
     kill_at_random(
