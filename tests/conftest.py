@@ -103,6 +103,14 @@ def judge_hidden(request, tmp_path_factory):
 
 
 @pytest.fixture
+def without_judge(monkeypatch):
+    """Hides the quality judge from one test of a `judged` module."""
+    from dalsegno.recipes.common import judges
+
+    monkeypatch.setattr(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed"))
+
+
+@pytest.fixture
 def folder(tmp_path):
     """A place for a run, with a name that shells, globs and ASCII all trip over."""
     return tmp_path / "my run [1] 实验"

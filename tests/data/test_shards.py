@@ -164,7 +164,7 @@ def test_shards_are_never_rewritten(recordings, folder, cli):
     assert contents(folder) == before
 
 
-def test_torchrun_divides_the_work_and_a_kill_loses_none(recordings, folder, tmp_path, cli):
+def test_torchrun_divides_the_work_and_a_kill_loses_none(recordings, folder, tmp_path, cli, preloaded):
     def without_paths(folder):
         return {name: content for name, content in contents(folder).items() if name.name != "prepared.json"}
 

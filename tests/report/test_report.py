@@ -282,8 +282,7 @@ def test_fifty_runs_open_as_a_table_with_the_best_eight_shown(tmp_path, cli, bro
     assert len(set(colours())) == 50
 
 
-@both_browsers
-@pytest.mark.parametrize("wins", [12, 7])
+@pytest.mark.parametrize(("engine", "wins"), [("chromium", 12), ("firefox", 7)], indirect=["engine"])
 def test_the_blind_test_matches_loudness_and_knows_chance(folder, cli, browser, wins):
     def tone(step):
         hertz, level, seconds = {1: (200, 0.02, 1.0), 2: (3000, 0.8, 1.5)}[step]

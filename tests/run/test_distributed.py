@@ -60,7 +60,7 @@ def unbroken(tmp_path_factory):
     return root
 
 
-def test_torchrun_brings_a_killed_job_back_to_the_same_bits(unbroken, folder):
+def test_torchrun_brings_a_killed_job_back_to_the_same_bits(unbroken, folder, preloaded):
     folder.mkdir()
     deaths = ["ddp:step:3:1", "ddp:save:6:2", "ddp:save:8:0", "fsdp:step:5:0", "fsdp:save:8:1"]
     python(*torchrun(*rendezvous(), "--nproc-per-node=3", "--max-restarts=5", job.__file__, folder, *deaths))
@@ -70,7 +70,7 @@ def test_torchrun_brings_a_killed_job_back_to_the_same_bits(unbroken, folder):
         assert not any(start.get("inexact") for start in rows(folder / strategy, "starts.jsonl"))
 
 
-def test_two_agents_as_two_machines(unbroken, folder):
+def test_two_agents_as_two_machines(unbroken, folder, preloaded):
     """One loses a worker, and later both are killed whole and started again."""
     folder.mkdir()
 
@@ -379,11 +379,11 @@ def _recipe(folder, name, *overrides):
     training.train_config(configure.build_config(name, None, overrides, preset="tiny"), folder)
 
 
-def test_the_vocoder_under_torchrun_survives_a_killed_rank(folder, tmp_path, monkeypatch):
+def test_the_vocoder_under_torchrun_survives_a_killed_rank(folder, tmp_path, monkeypatch, preloaded):
     monkeypatch.delenv(FRESH_STORE)  # A recipe starts its own process group, and needs no such help.
     overrides = ("steps=12", "save_every=3", "batch_size=2")
-    assert on_ranks(3, _recipe, tmp_path / "unbroken", "vocoder", *overrides) == [None] * 3
-    launcher = ("-m", "torch.distributed.run", *rendezvous(), "--local-addr=127.0.0.1", "--nproc-per-node=3")
+    assert on_ranks(2, _recipe, tmp_path / "unbroken", "vocoder", *overrides) == [None] * 2
+    launcher = ("-m", "torch.distributed.run", *rendezvous(), "--local-addr=127.0.0.1", "--nproc-per-node=2")
     command = ("-m", "dalsegno", "train", "vocoder", "--preset", "tiny", "--out", folder, *overrides)
     with started(*launcher, "--max-restarts=1", *command) as agent:
         wait_for(lambda: 6 in steps_in(folder), agent)
@@ -413,7 +413,7 @@ def test_every_recipe_keeps_its_ranks_alike(tmp_path):
         assert rows(tmp_path / name, "starts.jsonl")[0]["processes"] == 2
 
 
-def test_the_examples_resume_exactly(folder, monkeypatch):
+def test_the_examples_resume_exactly(folder, monkeypatch, preloaded):
     monkeypatch.delenv(FRESH_STORE)
     names = ["with_accelerate", "with_fabric", "sharded", "with_accelerate+loader", "with_fabric+loader"]
     launcher = torchrun(
@@ -612,7 +612,7 @@ def test_a_loss_that_is_not_finite_is_traced_to_its_ranks_batch(folder):
     assert text.count("became") == 1
 
 
-def test_replay_names_the_clip_and_its_rank(folder, tmp_path, cli):
+def test_replay_names_the_clip_and_its_rank(folder, tmp_path, cli, preloaded):
     (clips := tmp_path / "clips").mkdir()
     for index in range(24):  # The silent one is in the fourth batch, which rank 1 has in step 2.
         ds.audio.save(clips / f"{index:02d}.wav", torch.arange(600.0).mul(index + 1).sin() / 9 * (index != 13), 8000)

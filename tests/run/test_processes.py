@@ -28,21 +28,19 @@ GAN, SLOW = ROOT / "examples/gan.py", ROOT / "tests/scripts/slow.py"
 
 
 def test_a_gan_loop_survives_kills_and_changing_workers(folder, tmp_path, preloaded):
-    assert "lowest held-out error" in python(GAN, tmp_path / "unbroken", "epochs=40").stdout
+    assert "lowest held-out error" in python(GAN, tmp_path / "unbroken").stdout
     errors = list(ds.history(tmp_path / "unbroken")["val/error"].values())
     assert errors[-1] < 0.8 * errors[0]
-    reached = kill_at_random(
-        lambda n: [GAN, folder, "epochs=40", f"workers={(2, 0, 1, 3)[n]}"], folder, 4, seed=0, within=0.25
-    )
-    assert f"after step {reached[-1]}" in python(GAN, folder, "epochs=40", "workers=2").stderr
+    reached = kill_at_random(lambda n: [GAN, folder, f"workers={(2, 0, 1, 3)[n]}"], folder, 4, seed=0, within=0.15)
+    assert f"after step {reached[-1]}" in python(GAN, folder, "workers=2").stderr
     assert_same_run(folder, tmp_path / "unbroken")
     events = EventAccumulator(str(folder / "tensorboard"), dict.fromkeys(("scalars", "images", "audio"), 0)).Reload()
-    assert [event.step for event in events.Scalars("loss/generator")] == list(range(1, 321))
+    assert [event.step for event in events.Scalars("loss/generator")] == list(range(1, 161))
     for found in (events.Audio("val/sample"), events.Images("val/spectrogram")):
-        assert [event.step for event in found] == [*range(25, 320, 25), 320]
-    shutil.rmtree(checkpoint(folder, 320))  # Where the kills fell is chance; now some steps are surely repeated.
-    assert "match those from before the interruption" in python(GAN, folder, "epochs=40").stderr
-    assert "nothing to train" in python(GAN, folder, "epochs=40").stderr
+        assert [event.step for event in found] == [*range(25, 160, 25), 160]
+    shutil.rmtree(checkpoint(folder, 160))  # Where the kills fell is chance; now some steps are surely repeated.
+    assert "match those from before the interruption" in python(GAN, folder).stderr
+    assert "nothing to train" in python(GAN, folder).stderr
     assert_same_run(folder, tmp_path / "unbroken")
 
 

@@ -44,7 +44,7 @@ def with_samples(run, _):
     run.log({"sound": ds.Audio(torch.rand(80), 8000)})
 
 
-def test_an_untracked_scheduler_is_reported_after_one_kill(folder, cli):
+def test_an_untracked_scheduler_is_reported_after_one_kill(folder, cli, preloaded):
     with started("-c", UNTRACKED_SCHEDULER, folder) as process:
         wait_for(lambda: checkpoint(folder, 10).exists() and 16 in ds.history(folder)["loss"], process)
     before = ds.history(folder)["loss"][14]

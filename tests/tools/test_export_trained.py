@@ -75,13 +75,18 @@ def test_peft_loads_the_adapter(folder, tmp_path, cli, options, inject):
 
 
 def test_whisper_with_lora_saves_little_verifies_and_loads_in_peft(folder, tmp_path, cli, shared):
-    script, data = ROOT / "examples/whisper_lora.py", shared / "ljspeech"
+    """Both sides load one of the encoder's four layers, which are most of a step's time."""
+    script, data = tmp_path / "whisper_lora.py", shared / "ljspeech"
+    source = (ROOT / "examples/whisper_lora.py").read_text("utf-8")
+    script.write_text(
+        source.replace("Generation.from_pretrained(BASE", "Generation.from_pretrained(BASE, encoder_layers=1")
+    )
     with forking.preloaded("peft", "transformers.models.whisper.modeling_whisper"):
         python(script, folder, data, 6)
     new = [path for path in checkpoint(folder, 6).iterdir() if path.stat().st_nlink == 1]
     assert sum(path.stat().st_size for path in new) < 3_500_000
     assert cli("export", folder, "--trained", "--out", tmp_path / "adapter")[2].count("\n") == 1
-    base = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    base = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny", encoder_layers=1)
     loaded = peft.PeftModel.from_pretrained(base, tmp_path / "adapter")
     assert_close(dict(loaded.state_dict()), dict(ds.load(folder)["model"]), rtol=0, atol=0)
     status, text, _ = cli("verify", "--", sys.executable, script, "{run}", data, 3)

@@ -23,11 +23,6 @@ def data(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def no_judge(monkeypatch):
-    monkeypatch.setattr(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed"))
-
-
 def test_the_highest_quality_chooses_the_best_checkpoint(data, folder, cli):
     with mock.patch.object(judges.QualityJudge, "score", side_effect=[1, 2, 4, 3, 2.5]):  # The first is the dry run's.
         words = ("best_metric=quality", "steps=3", "validate_every=1", "save_every=1")
@@ -38,7 +33,7 @@ def test_the_highest_quality_chooses_the_best_checkpoint(data, folder, cli):
     assert "step 1, the best by val/quality" in cli("generate", folder, data / "0.wav", "--out", folder.parent)[2]
 
 
-def test_without_the_judge_only_best_metric_is_refused(data, folder, cli, no_judge):
+def test_without_the_judge_only_best_metric_is_refused(data, folder, cli, without_judge):
     status, _, errors = cli(*TINY, "--data", data, "--out", folder, "steps=1", "best_metric=quality")
     assert status == 1 and "best_metric=quality needs the quality model" in errors and "pip install --no-deps" in errors
     assert cli(*TINY, "--data", data, "--out", folder, "steps=1")[0] == 0
@@ -50,7 +45,7 @@ def test_without_the_judge_only_best_metric_is_refused(data, folder, cli, no_jud
     assert [row["nominal_kbps"] for row in figures["rates"]] == [0.5, 1] and figures["griffin_lim"]["kbps"] == 0.96
 
 
-def test_a_warm_up_moves_the_discriminators_and_nothing_else(data, folder, cli, no_judge):
+def test_a_warm_up_moves_the_discriminators_and_nothing_else(data, folder, cli, without_judge):
     words = ("adversarial_after=1", "discriminator_warmup=2", "steps=4", "save_every=1")
     assert cli(*TINY, "--data", data, "--out", folder, *words)[0] == 0
     before, warm, after = (ds.load(folder, step) for step in (1, 3, 4))

@@ -50,10 +50,10 @@ def test_best_metric_chooses_the_checkpoint_and_may_change(train, folder, cli):
     assert status == 0 and ds.load(folder, "best").step == 3, errors
 
 
-def test_without_the_judge_there_is_no_quality_and_training_is_the_same(train, folder, tmp_path, cli, monkeypatch):
+def test_without_the_judge_there_is_no_quality_and_training_is_the_same(train, folder, tmp_path, cli, request):
     with mock.patch.object(judges.QualityJudge, "score", return_value=3):
         assert train("steps=2", out=tmp_path / "judged")[0] == 0
-    monkeypatch.setattr(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed"))
+    request.getfixturevalue("without_judge")
     status, _, errors = train("steps=2", "best_metric=quality")
     assert status == 1 and "best_metric=quality needs the quality model" in errors and "pip install --no-deps" in errors
     assert train("steps=2")[0] == 0 and "val/quality" not in ds.history(folder)

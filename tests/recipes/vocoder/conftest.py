@@ -1,5 +1,4 @@
 import importlib
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,7 +6,6 @@ from harness import ROOT
 
 import dalsegno as ds
 from dalsegno.data import synthetic
-from dalsegno.recipes.common import judges
 
 
 @pytest.fixture(scope="session")
@@ -26,9 +24,3 @@ def recordings(tmp_path_factory):
         wave = synthetic.synthesize_utterance(np.random.RandomState(number))[1]
         ds.audio.save(folder / f"{number}.wav", wave[:20_000], 22050)
     return folder
-
-
-@pytest.fixture
-def without_judge():
-    with mock.patch.object(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed")):
-        yield

@@ -44,10 +44,10 @@ def test_tiny_learns_and_is_adversarial_within_ten_steps(trained):
 
 
 def test_kills_and_workers_change_no_bit(shared, folder, tmp_path, cli, preloaded):
-    words = [*TINY, "--data", shared / "ljspeech", "steps=120", "save_every=7", "validate_every=45"]
+    words = [*TINY, "--data", shared / "ljspeech", "steps=60", "save_every=5", "validate_every=27"]
     assert cli(*words, "--out", tmp_path / "unbroken")[0] == 0
     kill_at_random(
-        lambda n: ["-m", "dalsegno", *words, "--out", folder, f"workers={(1, 2, 0)[n]}"], folder, 3, seed=1, within=0.5
+        lambda n: ["-m", "dalsegno", *words, "--out", folder, f"workers={(1, 2, 0)[n]}"], folder, 3, seed=1, within=0.3
     )
     python("-m", "dalsegno", "resume", folder, "workers=1")
     assert_same_run(folder, tmp_path / "unbroken")

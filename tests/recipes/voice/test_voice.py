@@ -122,8 +122,7 @@ def test_quality_is_logged_and_can_choose_the_best_checkpoint(trained, data, fol
     assert ds.history(folder)["val/quality"] == {0: 2, 1: 3, 2: 2.5} and ds.load(folder, "best").step == 1
 
 
-def test_without_the_judge_quality_is_null_and_cannot_choose(trained, data, folder, cli, monkeypatch):
-    monkeypatch.setattr(judges, "_DISTILL_MOS", judges._DISTILL_MOS._replace(package="not-installed"))
+def test_without_the_judge_quality_is_null_and_cannot_choose(trained, data, folder, cli, without_judge):
     status, text, errors = cli("evaluate", trained, "--data", data / "one-low.wav", "--json")
     figures = json.loads(text)
     assert status == 0 and "pip install" in errors and figures["quality"] is figures["recordings"]["quality"] is None
@@ -267,7 +266,7 @@ def test_a_result_that_would_clip_is_turned_down_as_a_whole(trained, data):
     assert loud.abs().max() == 1 and (loud - plain / plain.abs().max()).std() < 0.02 * loud.std()
 
 
-def test_accompaniment_is_named_in_place_of_a_transpose(trained, data, folder, tmp_path, cli):
+def test_accompaniment_is_named_in_place_of_a_transpose(trained, data, folder, tmp_path, cli, without_judge):
     sung = torch.cat([audio.load(data / f"{word}-low.wav")[0] for word in ("one", "two", "three", "four")])
     phases = 2 * torch.pi / RATE * torch.arange(len(sung)) * torch.tensor([[98.0], [247.0], [294.0], [415.0]])
     audio.save(song := tmp_path / "song.wav", (sung + sung.std() / 2 * phases.sin().sum(0)) / 2, RATE)
@@ -277,7 +276,7 @@ def test_accompaniment_is_named_in_place_of_a_transpose(trained, data, folder, t
     assert status == 0 and f"accompaniment in {song}" in " ".join(errors.split())
 
 
-def test_the_44k_preset_keeps_the_top_octave(folder, tmp_path):
+def test_the_44k_preset_keeps_the_top_octave(folder, tmp_path, without_judge):
     noise = np.random.RandomState(0).standard_normal(44100)
     hiss = scipy.signal.sosfilt(scipy.signal.butter(8, [13000, 17000], "band", fs=44100, output="sos"), noise)
     wave = torch.tensor(0.05 * hiss + 0.1 * np.sin(2 * np.pi * 220 / 44100 * np.arange(44100))).float()
@@ -300,7 +299,7 @@ def test_a_knock_does_not_change_the_level_that_a_song_is_heard_at(data):
     assert abs(knocked - clean) < 6
 
 
-def test_the_hum_in_long_pauses_is_not_taken_for_the_voice(data, folder, tmp_path, cli):
+def test_the_hum_in_long_pauses_is_not_taken_for_the_voice(data, folder, tmp_path, cli, without_judge):
     sung = audio.load(data / "one-low.wav")[0]
     hum = 1e-4 * torch.sin(2 * torch.pi * 70 / RATE * torch.arange(20 * RATE - len(sung)))
     audio.save(tmp_path / "stem.wav", torch.cat([sung, hum]), RATE)
@@ -349,7 +348,9 @@ def test_swapped_content_is_the_other_speakers_for_the_same_sounds():
     assert 10 < len(changed) < 30 and all(item.equal(sounds[:8] + accents[1]) for item in changed)
 
 
-def test_an_export_sings_alike_and_starts_a_run_with_another_speaker(trained, data, folder, tmp_path, cli):
+def test_an_export_sings_alike_and_starts_a_run_with_another_speaker(
+    trained, data, folder, tmp_path, cli, without_judge
+):
     export = tmp_path / "voice.safetensors"
     assert cli("export", trained, "--out", export)[0] == 0
     wave = audio.load(data / "one-low.wav")[0]
@@ -365,7 +366,7 @@ def test_an_export_sings_alike_and_starts_a_run_with_another_speaker(trained, da
     assert status == 1 and "did not start with: late" in errors and "--init" in errors
 
 
-def test_an_encoder_in_a_folder_may_move_but_not_change(data, folder, tmp_path, cli):
+def test_an_encoder_in_a_folder_may_move_but_not_change(data, folder, tmp_path, cli, without_judge):
     import transformers
 
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 3, "num_attention_heads": 1}
@@ -422,7 +423,7 @@ def test_contradictions_are_refused(override, message):
         config(override)
 
 
-def test_one_speaker_without_pitch_is_named_and_does_not_stop_the_run(data, folder, tmp_path, cli):
+def test_one_speaker_without_pitch_is_named_and_does_not_stop_the_run(data, folder, tmp_path, cli, without_judge):
     shutil.copytree(data, mixed := tmp_path / "mixed")
     audio.save(mixed / "one-hiss.wav", np.random.RandomState(0).uniform(-0.3, 0.3, RATE), RATE)
     lists = ["--data", listed(mixed / "train.txt", "hiss", ["one-hiss"]), "--val-data", mixed / "val.txt"]
@@ -440,7 +441,7 @@ def test_data_without_any_pitch_is_refused(folder, tmp_path, cli):
     assert status == 1 and "have no pitch" in errors
 
 
-def test_another_mel_trains_in_mixed_precision(data, folder):
+def test_another_mel_trains_in_mixed_precision(data, folder, without_judge):
     training.train_config(config("mel=vocos", "precision=bfloat16", "steps=5", data=data / "one-low.wav"), folder)
     history = ds.history(folder)
     assert "skipped_updates" not in history and history["val/mel"][5] < history["val/mel"][0]
