@@ -37,7 +37,7 @@ def required(name, extras=()):
 
 def hide_the_rest(target):
     """Makes Python behave as if only dalsegno's own dependencies were installed."""
-    needed = required("dalsegno")
+    needed = required("dalsegno") | {"sphinx"}  # SciPy takes any entry for it in sys.modules to be the real one.
     owners = metadata.packages_distributions()
     hidden = [module for module, names in owners.items() if needed.isdisjoint(map(canonicalize_name, names))]
     assert {"transformers", "librosa", "av", "pypinyin", "onnxruntime", "wandb"} < set(hidden)

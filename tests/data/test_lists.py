@@ -250,7 +250,7 @@ PIECES = st.sampled_from(
     st.sampled_from([None, "path,text"]),
 )
 def test_any_text_gives_clips_or_a_data_error(tmp_path_factory, text, name, columns):
-    path = tmp_path_factory.getbasetemp() / name
+    path = tmp_path_factory.mktemp("list") / name
     path.write_text(text, "utf-8")
     try:
         found = scan_dataset(path, columns)
