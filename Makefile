@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL ?= $(BIN)/python -m pip install
 # Only their weights are read, so what they depend on is not needed.
 JUDGES := distillmos==0.9.1 resemblyzer==0.1.4 xls-r-sqa==0.1.0
 
@@ -44,7 +45,7 @@ gpu-check: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r constraints.txt
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
-	$(BIN)/python -m pip install --quiet --no-deps $(JUDGES) $(REFERENCES)
+	$(INSTALL) --quiet -r constraints.txt
+	$(INSTALL) --quiet -c constraints.txt -e ".[dev]"
+	$(INSTALL) --quiet --no-deps $(JUDGES) $(REFERENCES)
 	touch $@
