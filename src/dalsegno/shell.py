@@ -34,9 +34,9 @@ def quote_for_windows(text: str, *, in_cmd: bool) -> str:
     if not in_cmd:
         return "'" + re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
     pieces = text.split("%") if re.search("%.+%", text) else [text]
-    # A program takes backslashes before a quote in pairs. cmd can escape `%` only outside quotes.
+    # A program takes backslashes before a quote in pairs. cmd leaves `%"NAME"%` alone, as no such variable exists.
     escaped = (re.sub(r'(\\+)(?="|\Z)', r"\1\1", piece).replace('"', '""') for piece in pieces)
-    return "^%".join(f'"{piece}"' for piece in escaped)
+    return "%".join(f'"{piece}"' for piece in escaped)
 
 
 def _started_from_cmd() -> bool:
