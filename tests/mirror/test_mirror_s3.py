@@ -128,7 +128,7 @@ def test_training_outlasts_an_outage_and_a_signal_waits_for_the_upload(server, u
         wait_for(lambda: mirrored_steps(url), process)
         server.stop()
         try:
-            wait_for(lambda: "Training goes on, and the mirror will catch up" in log_of(folder), process)
+            wait_for(lambda: "Training continues, and the mirror will catch up" in log_of(folder), process)
             before = steps_in(folder)[-1]
             wait_for(lambda: max(steps_in(folder)) >= before + 10, process)
         finally:

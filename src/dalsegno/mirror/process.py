@@ -106,12 +106,12 @@ class UploadProcess:
             self._warn(text)
         elif kind == "failing" and self._failing_since is None:
             self._failing_since = time.monotonic()
-            self._warn(f"{text} Training goes on, and the mirror will catch up.")
+            self._warn(f"{text} Training continues, and the mirror will catch up.")
         elif kind in ("recovered", "done") and self._failing_since is not None:
             self._failing_since = None
             self.messages.append((False, f"The mirror {self._url} has caught up."))
         elif kind == "stopped":
-            self._warn(f"{text} Training goes on, but this launch is no longer mirrored.")
+            self._warn(f"{text} Training continues, but this launch is no longer mirrored.")
         self._has_ended |= kind in ("done", "stopped")
 
     def _warn(self, text: str) -> None:

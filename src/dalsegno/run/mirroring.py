@@ -56,7 +56,7 @@ def open_mirror(
             cause = "restart would begin another" if restart else "this folder holds another"
             raise CheckpointError(
                 f"The mirror {url} holds a run up to step {max(index.checkpoints):,}, and {cause}. Name a new mirror; "
-                "or, to go on with the mirror's run, an empty folder and no restart."
+                "or, to resume the mirror's run, use an empty folder and no restart."
             )
 
     try:
@@ -69,7 +69,7 @@ def open_mirror(
                 f"{error} It may hold this run, so training cannot begin without it. Check the URL, the credentials "
                 "and that the bucket exists; or leave the mirror out."
             ) from None
-        output.warn(f"{error} Training goes on, and the mirror will catch up.")
+        output.warn(f"{error} Training continues, and the mirror will catch up.")
         Lineage(url, own.run, launches).write(folder)
         return UploadProcess(url, own, folder, _LOG_PATTERNS, keep, failing=True), notices
     try:
@@ -128,7 +128,7 @@ def _restore(storage: Storage, index: Index, folder: Path, notices: list[str]) -
         found = format_list(damaged.values(), separator="; ")
         raise CheckpointError(
             f"Every checkpoint in the mirror {storage.url} is damaged: {found}. Restore one from a copy, or name a "
-            "new mirror to begin anew."
+            "new mirror to start over."
         )
     if incomplete := download.download_logs(storage, index, draft):
         notices.append(f"The mirror has lost the end of {format_list(incomplete)}.")
