@@ -78,7 +78,8 @@ def test_short_and_silent_waves_have_finite_mels_and_gradients(name, length):
 @given(st.integers(1, 9), st.integers(0, 30), st.integers(0, 30))
 def test_reflection_matches_numpy(length, left, right):
     wave = torch.arange(length)
-    assert stft.reflect_pad(wave, left, right).tolist() == np.pad(wave.numpy(), (left, right), "reflect").tolist()
+    padded = np.pad(wave.numpy(), 30, "reflect")  # NumPy 1.26 errs where the two sides differ.
+    assert stft.reflect_pad(wave, left, right).tolist() == padded[30 - left : 30 + length + right].tolist()
 
 
 @pytest.mark.parametrize(("n_fft", "hop"), [(1024, 256), (400, 160), (511, 100)])
