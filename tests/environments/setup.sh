@@ -21,9 +21,9 @@ esac
 [ -x "$prefix/bin/uv" ] || micromamba create --quiet --yes --prefix "$prefix" -c conda-forge "python=$python" uv
 pip() { "$prefix/bin/uv" pip "$1" --quiet --python "$prefix/bin/python" "${@:2}"; }
 pip install --only-binary :all: "${options[@]}" -r pyproject.toml --extra "$extras"
-# The tests' own tools must change none of those versions.
-pip freeze | grep == >"$prefix/versions.txt"
-pip install --only-binary :all: -c "$prefix/versions.txt" pytest hypothesis librosa onnx playwright pyloudnorm
+# The tests' own tools must raise no floor. They may hold the newest back, as librosa does NumPy.
+if [ "$1" = lowest ]; then pip freeze | grep ==; fi >"$prefix/constraints.txt"
+pip install --only-binary :all: -c "$prefix/constraints.txt" pytest hypothesis librosa onnx playwright pyloudnorm
 pip install --no-deps --editable .
 "$prefix/bin/python" --version
-paste -s -d ' ' "$prefix/versions.txt"
+pip freeze | grep == | paste -s -d ' '
