@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -16,7 +17,7 @@ from dalsegno import folder_handle, locks
 from dalsegno.recipes.engine import live_report, train_loop
 
 WRITE_REPORT = live_report._write_in_subprocess
-linux_only = pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux follows a folder that is moved")
 
 
 def at_step(step, action):
