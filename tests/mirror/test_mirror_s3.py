@@ -95,7 +95,7 @@ def log_of(folder):
     return (folder / "log.txt").read_text("utf-8") if (folder / "log.txt").exists() else ""
 
 
-def test_kills_on_machines_that_vanish_end_with_the_same_bits(url, folder, tmp_path, preloaded):
+def test_kills_on_machines_that_vanish_end_with_the_same_bits(url, folder, tmp_path):
     python(JOB, tmp_path / "unbroken", "", 150)
     chance, storage, reached, mid_upload = random.Random(0), Storage(url), 0, 0
 
@@ -123,7 +123,7 @@ def test_kills_on_machines_that_vanish_end_with_the_same_bits(url, folder, tmp_p
     assert ds.load(url, at="best").step == ds.load(tmp_path / "unbroken", at="best").step
 
 
-def test_training_outlasts_an_outage_and_a_signal_waits_for_the_upload(server, url, folder, tmp_path, preloaded):
+def test_training_outlasts_an_outage_and_a_signal_waits_for_the_upload(server, url, folder, tmp_path):
     with started(JOB, folder, url, 100_000, 0.1) as process:
         wait_for(lambda: mirrored_steps(url), process)
         server.stop()
