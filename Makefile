@@ -10,7 +10,7 @@ REFERENCES := vocos==0.1.0
 # Where test-lowest and test-newest keep their environments, of about 7 GB each.
 ENVIRONMENTS ?= .cache/environments
 
-.PHONY: test-lowest test-newest test-slurm
+.PHONY: test-install test-lowest test-newest test-slurm
 .PHONY: docs demo test lint bench gpu-check
 
 demo: .venv/ready
@@ -18,6 +18,9 @@ demo: .venv/ready
 
 test: .venv/ready
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-install: .venv/ready
+	DALSEGNO_FRESH_INSTALL=1 $(BIN)/python -m pytest tests/test_install.py -m install
 
 test-lowest test-newest: test-%:
 	tests/environments/setup.sh $* "$(abspath $(ENVIRONMENTS))/$*"

@@ -76,7 +76,7 @@ def kill_past_step_200(words):
     return printed
 
 
-def test_the_loop_tutorial(cli, capsys, monkeypatch):
+def test_the_loop_tutorial(cli, capsys, monkeypatch, preloaded):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     for kind, code in blocks(DOCS / "tutorials/loop.md"):
         if kind == "python":
@@ -161,7 +161,7 @@ def test_coming_from_the_hugging_face_trainer(cli):
     assert 0 < (old.lm_head.weight - names["model"].lm_head.weight).abs().max() < 1e-3
 
 
-def test_coming_from_hydra(cli):
+def test_coming_from_hydra(cli, preloaded):
     _, printed = follow("from-hydra", cli)
     assert list(ds.history("runs/first")["loss"]) == list(range(1, 31))
     assert [row["step"] for row in rows(Path("runs/first"))] == list(range(1, 31))
