@@ -10,7 +10,7 @@ REFERENCES := vocos==0.1.0
 # Where test-lowest and test-newest keep their environments, of about 7 GB each.
 ENVIRONMENTS ?= .cache/environments
 
-.PHONY: test-install test-lowest test-newest test-slurm
+.PHONY: test-install test-lowest test-newest test-slurm test-windows
 .PHONY: docs demo test lint bench gpu-check
 
 demo: .venv/ready
@@ -29,6 +29,10 @@ test-lowest test-newest: test-%:
 test-slurm: .venv/ready
 	PATH="$(abspath $(BIN)):$$PATH" unshare --net --uts --pid --fork --mount-proc --kill-child \
 		python -m pytest tests/environments/slurm.py
+
+test-windows:
+	PYTHON="$(PYTHON)" tests/wine/setup.sh
+	tests/wine/python -m pytest @tests/core.txt
 
 lint: .venv/ready
 	$(BIN)/ruff check .
