@@ -39,7 +39,7 @@ def test_only_the_discriminators_learn_in_their_warm_up(train, folder, without_j
 def test_the_dry_run_tries_the_steps_after_the_warm_up(train, without_judge):
     with mock.patch.object(VocoderTrainer, "training_step", return_value={}) as step:
         assert train("steps=1", "adversarial_after=10", "discriminator_warmup=20")[0] == 0
-    assert [call.args[1] for call in step.call_args_list] == [1, 11, 31, 1]
+    assert [call.args[1] for call in step.call_args_list] == [1, 11, 31, 32, 1]
 
 
 def test_best_metric_chooses_the_checkpoint(train, folder, cli, recordings, tmp_path):
