@@ -21,7 +21,7 @@ import dalsegno as ds
 from dalsegno.journal import launch_log
 
 ROOT = Path(__file__).resolve().parents[1]
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, fork, links, flock or file names")
 
 
 class Crash(Exception):

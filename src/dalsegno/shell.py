@@ -43,5 +43,5 @@ def _started_from_cmd() -> bool:
     with suppress(psutil.Error):
         for parent in psutil.Process().parents():
             if (name := parent.name().lower()) in ("cmd.exe", "powershell.exe", "pwsh.exe"):
-                return name == "cmd.exe"
+                return bool(name == "cmd.exe")
     return False

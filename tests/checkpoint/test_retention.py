@@ -223,7 +223,7 @@ def test_a_parameter_group_that_is_added_in_the_loop_gets_a_warning(folder):
 def test_a_forgotten_keep_deletes_nothing_and_a_stricter_one_is_announced(folder, recorded, capsys):
     train(folder, 20, save_every=1, keep=ds.Keep(last=None))
     if not recorded:
-        (folder / "starts.jsonl").write_text((folder / "starts.jsonl").read_text("utf-8").replace('"keep"', '"x"'))
+        (folder / "starts.jsonl").write_bytes((folder / "starts.jsonl").read_bytes().replace(b'"keep"', b'"x"'))
     for until in (28, 30):
         train(folder, until, save_every=1)
         assert steps_in(folder) == [*range(1, 21), *range(until - 4, until + 1)]
