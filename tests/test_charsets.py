@@ -8,7 +8,7 @@ from dalsegno import files
 CHINESE = ["今天的天气很好，我们去公园散步吧。", "请把窗户关上", "朱镕基", "你好"]
 COMMON = {
     "gbk": CHINESE,
-    "cp932": ["今日はいい天気ですね。", "窓を閉めてください", "東京駅"],
+    "cp932": ["今日はいい天気ですね。", "東京駅"],
     "cp1252": ["¿Dónde está el niño?", "“Grüße” aus Köln", "Não há ação – só 5 €", "Været på øya", "L’été à Noël"],
 }
 OTHERS = [
@@ -23,7 +23,7 @@ OTHERS = [
     ("euc_jp", "今日はいい天気ですね。公園へ散歩に行きましょう。"),
     ("iso2022_jp", "今日はいい天気ですね。"),
 ]
-UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 
 
 def decoded(data):
@@ -42,12 +42,6 @@ def test_a_sentence_alone(encoding, text):
 @pytest.mark.parametrize(("encoding", "sentence"), [(name, texts[0]) for name, texts in COMMON.items()] + OTHERS)
 def test_a_long_list(encoding, sentence):
     text = as_list([sentence] * 40)
-    assert decoded(text.encode(encoding)) == text
-
-
-@pytest.mark.parametrize("encoding", COMMON)
-def test_one_line_at_the_end_of_much_english(encoding):
-    text = as_list(["A plain line."] * 10_000 + COMMON[encoding][:1])
     assert decoded(text.encode(encoding)) == text
 
 

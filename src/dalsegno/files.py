@@ -12,13 +12,16 @@ from pathlib import Path
 
 import xxhash
 
-from dalsegno import charsets, held_files
+from dalsegno import held_files
 from dalsegno.errors import ConfigError, Error, FileInUse, require_int
 
 StrPath = str | os.PathLike[str]
 
 OUTPUT_RECORD = ".dalsegno-outputs"
 
+# Plain ASCII is valid text in these too, with another meaning.
+_ASCII_LOOKALIKES = ("utf-7", "hz")
+_COMMON_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030", "cp932")
 # A scheme has two letters or more, unlike a drive. fsspec chains schemes with `::`.
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+:(?:[/\\]+|$)", re.IGNORECASE)
 _URL_IN_PATH = re.compile(r"[/\\](?:s3a?|gc?s|az|abfss?|oss|hdfs|hf|https?|s?ftp):(?:[/\\]+|$)", re.IGNORECASE)
@@ -44,9 +47,15 @@ def read_text(path: Path, *, max_bytes: int, error: type[Error]) -> str:
 
 def decode_text(data: bytes, source: StrPath, *, error: type[Error]) -> str:
     """As `read_text`, for bytes that came from `source`."""
+    import chardet
+
+    encodings = _COMMON_ENCODINGS if len(data) < 1000 else None  # A sentence is too little to tell rare ones apart.
     try:
-        text = data.decode(charsets.guess_encoding(data))
-    except (UnicodeError, LookupError) as cause:
+        found = chardet.detect(
+            data, max_bytes=max(len(data), 1), include_encodings=encodings, exclude_encodings=_ASCII_LOOKALIKES
+        )
+        text = data.decode(found["encoding"] or "utf-8")
+    except UnicodeError as cause:
         raise error(f"{source} is not text. Check that it is the right file, and save it as UTF-8.") from cause
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

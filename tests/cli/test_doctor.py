@@ -72,6 +72,13 @@ def test_it_finds_the_gpu_that_a_cpu_only_torch_cannot_use_and_leaves_nothing_be
     assert "pip uninstall torch" in problem["remedy"]
 
 
+@pytest.mark.parametrize(("version", "remedies"), [("2.32.5", ['Run: pip install "requests>=2.33"']), ("2.33.0", [])])
+def test_it_explains_the_warning_of_an_old_requests(tmp_path, monkeypatch, version, remedies):
+    install(tmp_path, "requests", None, version)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [each.remedy for each in packages.check_packages({packages.CORE: []}, {})[1]] == remedies
+
+
 def test_it_names_each_broken_package_once_even_if_torch_ends_the_process(tmp_path):
     site = tmp_path / "site"
     extras = [f"{name}; extra == '{extra}'" for name, extra in [("outer", "a"), ("absent", "b"), ("fine", "c")]]

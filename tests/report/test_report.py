@@ -241,7 +241,7 @@ def test_a_report_stays_small_and_takes_only_the_runs_own_media(folder, tmp_path
     for words, message in [
         ([folder / "media"], "not a dalsegno run"),
         ([folder / "absent"], "does not exist"),
-        ([folder, "--out", folder / "config.yaml"], "End it in .html"),
+        ([folder, "--out", folder / "config.yaml"], "ends in .html"),
     ]:
         assert message in cli("report", *words)[2]
 

@@ -76,6 +76,9 @@ def check_packages(
                 cause = named[0] if named else _find_cause(name, result["modules"])
                 broken.setdefault(cause, {})[name] = result["error"]
     problems += [_describe_broken(cause, errors, groups) for cause, errors in broken.items()]
+    if not _is_met(Requirement("requests>=2.33")) and (requests := _version("requests")):
+        message = f"requests {requests} warns about chardet 7 when it is imported, although it works with it."
+        problems.append(Problem("warning", "wrong-version", message, 'Run: pip install "requests>=2.33"'))
     facts = {
         "packages": described.pop(CORE)["packages"],
         "extras": described,
