@@ -85,7 +85,7 @@ def build_config(network, folder, keys, preset="tiny"):
         init = Path(folder) / "base voice"
         if not init.exists():
             base = ["method=full", "phonemes.type=text", "device=cpu", "steps=1", "batch_size=2"]
-            run_steps(configure.build_config(recipe, None, base, preset=preset), init, 0, validate=False)
+            run_steps(configure.build_config(recipe, None, base, preset=preset), init, 0)
         preset, keys = "small", [key for key in keys if not key.startswith("precision=")]  # It has only float32.
     return configure.build_config(recipe, None, [*own, *keys], preset=preset, init=init)
 
