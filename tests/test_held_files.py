@@ -115,7 +115,11 @@ def test_a_finished_checkpoint_that_stays_held_is_named_kept_and_resumed(folder,
     for _ in range(2):
         with pytest.raises(ds.CheckpointError, match=f"partial-step-00000008.model.safetensors {REMEDY}") as caught:
             train(folder)
-        assert "space" not in str(caught.value)
+        assert "space" not in str(caught.value) and "/proc/" not in str(caught.value)
+    draft = contents(folder / "checkpoints/partial-step-00000008")
+    with pytest.raises(PermissionError), CheckpointStore(folder).open_draft(8):  # As another save of that step does.
+        pass
+    assert contents(folder / "checkpoints/partial-step-00000008") == draft
     holder.close()
     assert min(train(folder)) == 9
     assert sorted(os.listdir(folder / "checkpoints")) == ["step-00000004", "step-00000008", "step-00000012"]

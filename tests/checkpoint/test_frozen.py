@@ -210,8 +210,16 @@ def test_damage_to_both_copies_during_the_run_is_not_passed_on(folder):
         assert_close(dict(ds.load(folder, at=step)["model"]), states[step], rtol=0, atol=0)
 
 
-def test_a_disk_without_hard_links_gets_copies(folder):
-    with mock.patch("pathlib.Path.hardlink_to", side_effect=PermissionError):
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        mock.patch("pathlib.Path.hardlink_to", side_effect=PermissionError),
+        mock.patch("os.access", lambda path, *_, **__: not str(path).endswith(".safetensors")),
+    ],
+    ids=["no hard links", "write-protected"],
+)
+def test_a_file_that_cannot_be_linked_is_copied(folder, obstacle):
+    with obstacle:
         assert_stored(folder, fine_tune(folder))
     assert frozen_file(folder, 6).stat().st_nlink == 1
 

@@ -56,6 +56,14 @@ def test_generators_read_and_write_unrounded_waves(network, tmp_path):
     assert all(dtype == torch.float32 for channels, dtype in dtypes if channels == 1)
 
 
+def test_a_discriminator_works_with_half_precision_weights_and_on_the_meta_device():
+    discriminator = ds.nn.MultiPeriodDiscriminator([2], [4, 8])
+    with torch.autocast("cpu", torch.bfloat16):
+        scores = discriminator.bfloat16()(WAVE)[0][-1]
+    assert scores.dtype == torch.bfloat16
+    assert discriminator.float().to("meta")(WAVE.to("meta"))[0][-1].shape == scores.shape
+
+
 def test_loading_a_fresh_state_lets_the_next_batch_initialize_again():
     norm = ActNorm(2)
     norm(torch.randn(4, 3, 2))

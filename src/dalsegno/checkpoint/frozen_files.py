@@ -5,6 +5,7 @@ that damage to one never takes both of the last two checkpoints.
 """
 
 import json
+import os
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -47,7 +48,8 @@ def reuse(
                 "which share that file. To repair them all, copy the file of that name from a newer checkpoint over it."
             )
             continue
-        if single or copy is not copies[0]:
+        # A link to a write-protected file could not be flushed.
+        if (single or copy is not copies[0]) and os.access(copy.path, os.W_OK):
             with suppress(OSError, NotImplementedError):  # FAT and many network mounts have no hard links.
                 target.hardlink_to(copy.path)
                 return digest

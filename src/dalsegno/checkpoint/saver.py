@@ -228,10 +228,12 @@ class CheckpointSaver:
     def _explain_os_errors(self, step: int) -> Iterator[None]:
         try:
             self._folder.check()
-            yield
+            with self._folder.readable_errors():
+                yield
         except OSError as error:
+            cause = self._folder.readable(str(error.strerror or error))
             raise CheckpointError(
-                f"Step {step} could not be saved in {self._folder}: {error.strerror or error}. "
+                f"Step {step} could not be saved in {self._folder}: {cause}. "
                 f"{self._describe_last_save()} {os_error_remedy(error)}, then resume the run."
             ) from error
 

@@ -83,7 +83,9 @@ class SnapshotBuffers:
                     if live.device == device:
                         copies[key].copy_(live, non_blocking=True)
         for key, live in tensors.items():
-            if not live.is_cuda:
+            if live.is_mps and copies[key].data_ptr() % 4:  # Metal copies only to aligned addresses.
+                copies[key].copy_(live.cpu())
+            elif not live.is_cuda:
                 copies[key].copy_(live)
         for device in gpus:
             self._streams[device].synchronize()

@@ -96,6 +96,7 @@ class CheckpointStore:
         if not self.folder.is_dir():
             self.folder.mkdir()
             files.fsync(self.folder.parent)
+        self._publish_finished_draft(step)
         try:
             held_files.delete_tree(draft)
             draft.mkdir()
@@ -157,16 +158,19 @@ class CheckpointStore:
     def recover(self) -> None:
         """Finish or undo what a killed process left half done, and publish a finished draft that was in use."""
         for step in self.steps("partial-"):
-            draft = self.path(step, "partial-")
-            if self._marker(step).exists():
-                with suppress(CheckpointDamaged):  # A power cut came before it could be flushed.
-                    self.flush(draft, verify(draft))
-                    self.publish(draft, step)
-                self._remove_marker(step)
-            held_files.discard_tree(draft)
+            self._publish_finished_draft(step)
+            held_files.discard_tree(self.path(step, "partial-"))
         for step in self.steps("replaced-"):
             self._finish_replacement(step)
         self.finish_pruning()
+
+    def _publish_finished_draft(self, step: int) -> None:
+        draft = self.path(step, "partial-")
+        if self._marker(step).exists():
+            with suppress(CheckpointDamaged):  # A power cut came before it could be flushed.
+                self.flush(draft, verify(draft))
+                self.publish(draft, step)
+            self._remove_marker(step)
 
     def _marker(self, step: int) -> Path:
         return self.path(step, "partial-").with_suffix(".finished")

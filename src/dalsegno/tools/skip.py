@@ -64,7 +64,7 @@ def skip_steps(run: Path, steps: set[int], *, undo: bool) -> SkipResult:
             if not store.steps():  # Or else the run would refuse to start over.
                 launches = [launch | {"saved": False} for launch in launches]
             row = {"step": resumes_after, "last_step": resumes_after, "saved": bool(store.steps())}
-            own = environment.describe_launch(1) | row | {launch_log.SKIPPED: sorted(after), "outcome": "set to resume"}
+            own = environment.describe_launch(1) | row | {launch_log.SKIPPED: sorted(after), "outcome": "set to go on"}
             launch_log.write(folder, [*launches, own])
         return SkipResult(sorted(after), resumes_after, archive and run / archive.relative_to(folder))
 
