@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -104,6 +105,16 @@ def test_sinks_get_rows_and_a_failing_one_warns_once(folder):
         train(folder, 6, sinks=[Failing(), sink := Recording()])
     assert len(caught) == 1
     assert sink == [5, (5, True), (6, True), "closed"]
+
+
+def test_the_eta_waits_for_a_twentieth_of_a_short_run(folder, capsys, monkeypatch):
+    monkeypatch.setattr(console, "_LINE_SECONDS", 0)
+    with ds.Run(folder) as run:
+        for _ in run.steps(until=100):
+            if run.step in (3, 10):
+                time.sleep(1.1)  # Progress is drawn only so often.
+    shown = {int(step): "ETA" in rest for step, rest in re.findall(r"step (\d+)/100(.*)", capsys.readouterr().err)}
+    assert not shown[3] and shown[10]
 
 
 def test_progress_shows_the_losses_of_the_current_phase(folder, capsys, monkeypatch):

@@ -1,6 +1,7 @@
 """A loss that is not finite is announced as it happens, with the step and the batch that gave it."""
 
 import math
+import sys
 import time
 
 import pytest
@@ -23,7 +24,7 @@ def test_it_is_announced_within_seconds_and_long_before_a_save(folder, cli):
             assert time.monotonic() < deadline
     (line,) = [line for line in (folder / "log.txt").read_text("utf-8").splitlines() if "became" in line]
     assert f"'loss' became inf at step 50. That step's batch had these indices: {indices}." in line
-    assert line.endswith(f"dalsegno replay {shell.quote(folder)} --step 50")
+    assert line.endswith(f"dalsegno replay {shell.quote(folder)} --step 50 -- {shell.join(sys.orig_argv)}")
     recorded = rows(folder, "starts.jsonl")[0]["non_finite"]
     assert recorded == [{"step": 50, "name": "loss", "value": "inf", "indices": {"0": indices}}]
     assert "loss inf at step 50" in cli("inspect", folder)[1]
@@ -42,7 +43,7 @@ def test_the_refused_save_blames_the_step_that_the_loss_never_recovered_from(fol
     with pytest.raises(ds.CheckpointError, match="Step 40 was not saved") as caught:
         train(folder, 100, each=each, save_every=20)
     assert f"became nan at step 27. That step's batch had these indices: {batches[27]}" in str(caught.value)
-    assert str(caught.value).endswith("--step 27")
+    assert "--step 27 -- " in str(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -107,9 +107,11 @@ def _check_formats(
     if requirements and wanted and rate != wanted:
         effect = "so the top of its band would be empty" if rate < wanted else "so they are resampled as they are read"
         cause = f"most clips are at {rate:,} Hz and {requirements.name} at {wanted:,} Hz, {effect}"
-        yield Problem(
-            data, "sample-rate", "warning", cause, "Set the config's sample rate, or resample with dalsegno prepare"
+        remedy = (
+            "Training works as it is. A new model can take the clips' rate from its config, "
+            "but a published one must keep its own"
         )
+        yield Problem(data, "sample-rate", "warning", cause, remedy)
     for item in items:
         if item.stats.sample_rate not in (rate, wanted):
             cause = f"it is at {item.stats.sample_rate:,} Hz, and most clips at {rate:,} Hz"

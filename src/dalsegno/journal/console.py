@@ -23,6 +23,7 @@ from dalsegno.terminal import echo, escape_control_characters
 NAMES = ("log.txt", "log.1.txt", "log.2.txt")
 _MAX_BYTES = 5 * 2**20
 _LOGGER = logging.getLogger("dalsegno")
+_STEPS_BEFORE_ETA = 100
 _STALE_STEPS = 20
 _LINE_SECONDS = 30.0
 
@@ -41,6 +42,7 @@ class RunConsole:
         self._step = 0
         self._step_times: deque[tuple[float, int]] = deque(maxlen=120)
         self._total: int | None = None
+        self._first_timed_step = 0
         self._next_update = self._next_line = 0.0
 
     def info(self, text: str) -> None:
@@ -122,6 +124,8 @@ class RunConsole:
         if (now := time.monotonic()) < self._next_update:
             return
         self._next_update = now + 0.25
+        if not self._step_times:
+            self._first_timed_step = step
         self._step_times.append((now, step))
         if self._bar is not None:
             with suppress(OSError):
@@ -159,7 +163,8 @@ class RunConsole:
         if step > earlier:
             step_seconds = max(now - then, 1e-9) / (step - earlier)
             parts.append(f"{step_seconds:.1f} s/step" if step_seconds > 1 else f"{1 / step_seconds:.1f} steps/s")
-            if self._total:
+            # The first steps fill caches and tune kernels, and would foretell days for a run of minutes.
+            if self._total and step - self._first_timed_step >= min(_STEPS_BEFORE_ETA, self._total // 20):
                 parts.append(f"ETA {units.format_clock(max(self._total - step, 0) * step_seconds)}")
         values = dict(latest)
         held_out = [name for name in values if name.startswith("val/")][:2]

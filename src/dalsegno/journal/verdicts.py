@@ -14,7 +14,7 @@ _MAX_DATA_WAIT = 0.25
 _MIN_FOCUS, _MIN_MONOTONICITY = 0.4, 0.7
 _MIN_CODEBOOK_USE = 0.3
 _TOO_EARLY = {
-    "short": "Too early to say: there are only a few values.",
+    "short": "There are too few values to tell a trend, so judge by the samples.",
     "noisy": "Too early to say: no trend stands out of the noise.",
     "jumped": "Too early to say: the newest value is much worse, which may or may not last.",
 }

@@ -1,6 +1,7 @@
 """Telling the user, and recording, what the journal's thread has found in the logged values."""
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,11 +19,18 @@ class LogCheckReporter:
     """The reporter of the resume's check and of losses that are not finite."""
 
     def __init__(
-        self, folder: FolderHandle, console: RunConsole, journal: JournalWriter, record: Callable[..., None], ranks: int
+        self,
+        folder: FolderHandle,
+        console: RunConsole,
+        journal: JournalWriter,
+        record: Callable[..., None],
+        ranks: int,
+        *,
+        is_recipe: bool,
     ) -> None:
         """`record` adds its keyword arguments to this launch's row of `starts.jsonl`."""
         self._folder, self._console, self._journal, self._record = folder, console, journal, record
-        self._with_ranks = ranks > 1
+        self._with_ranks, self._is_recipe = ranks > 1, is_recipe
         self._announced: list[dict[str, Any]] = []
         self._check_reported = False
 
@@ -61,7 +69,11 @@ class LogCheckReporter:
         )
 
     def _replay_command(self, step: int) -> str:
-        return f"dalsegno replay {shell.quote(str(self._folder))} --step {step}"
+        command = f"dalsegno replay {shell.quote(str(self._folder))} --step {step}"
+        if self._is_recipe:
+            return command
+        # A rank does not know the arguments that torchrun was given.
+        return f"{command} -- {'YOUR TORCHRUN COMMAND' if self._with_ranks else shell.join(sys.orig_argv)}"
 
 
 def _index_to_json(index: Any) -> int | str:

@@ -94,7 +94,12 @@ class PrimaryWriter(RunWriter):
         row = LoopState.from_manifest(self.resumed).row if self.resumed else None
         self._journal = JournalWriter(self.folder, options.config, row, options.sinks, options.media_budget)
         self._log_checks = LogCheckReporter(
-            self.folder, self.console, self._journal, self._try_to_record, saver_ranks.size
+            self.folder,
+            self.console,
+            self._journal,
+            self._try_to_record,
+            saver_ranks.size,
+            is_recipe="recipe" in options.config,
         )
         self._has_begun = False
 

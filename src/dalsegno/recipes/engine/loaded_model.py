@@ -51,6 +51,8 @@ class LoadedModel:
             best = best_rule(recipe, self.config).name
             choice = {"best": f", the best by {best}", "latest": ", the latest"}.get(str(at), "")
         self.description = f"Using the {weights} of step {self.step:,}{choice}."
+        if not source.is_native and not self.step:
+            self.description = f"Using the weights of {path}."
 
     @contextmanager
     def evaluation_clips(

@@ -102,7 +102,8 @@ class TrainLoop:
         return built[0]
 
     def _load_init(self, init: InitWeights) -> None:
-        self._context.info(f"Starting from the weights of step {init.checkpoint.step:,} in {self._config.init}.")
+        step = f"step {init.checkpoint.step:,} in " if init.checkpoint.step else ""  # A published model has none.
+        self._context.info(f"Starting from the weights of {step}{self._config.init}.")
         self.trainer.init_weights(init)
         if unmatched := [each for each in self._config.init_skip if each not in init._matched]:
             raise ds.ConfigError(

@@ -82,7 +82,7 @@ class AdaptTrainer(Trainer):
         start, phase = [each for each in zip(self.phase_starts, self._phases, strict=True) if each[0] <= step][-1]
         if phase.name != self._examples_phase:
             self._examples, self._examples_phase = {}, phase.name
-            self.context.info(f"Step {step:,}: {phase.purpose}. The first steps are slow, so the ETA starts too high.")
+            self.context.info(f"Step {step:,}: {phase.purpose}. Its first steps are the slowest.")
         examples = [self._example(phase, item) for item in batch[0].tolist()]
 
         optimizer = self._optimizers[phase.name]
