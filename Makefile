@@ -52,7 +52,7 @@ gpu-check: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --quiet -r constraints.txt
+	$(BIN)/python -m pip install --quiet -r constraints.txt
 	$(INSTALL) --quiet -c constraints.txt -e ".[dev]"
 	$(INSTALL) --quiet --no-deps $(JUDGES) $(REFERENCES)
 	touch $@

@@ -9,6 +9,7 @@ from unittest import mock
 # Tests run side by side and start processes of their own; idle OpenMP threads would spin against each other.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["NUMBA_OPT"] = "0"  # librosa takes far longer to compile than the tests take to run it.
 # tests/startup/sitecustomize.py says why.
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")])

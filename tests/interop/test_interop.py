@@ -431,8 +431,10 @@ def test_exporting_from_pairs(tmp_path, cli):
 
 
 def test_a_config_inside_a_checkpoint(tmp_path, folder, cli, monkeypatch):
+    modules = {}  # Not those of the real package, which another test may have imported.
+
     def omegaconf(home, kind, **fields):
-        module = sys.modules.get(home) or types.ModuleType(home)
+        module = modules.setdefault(home, types.ModuleType(home))
         monkeypatch.setitem(sys.modules, home, module)
         vars(module).setdefault(kind, type(kind, (), {"__module__": home}))
         vars(node := getattr(module, kind)()).update(fields, _metadata={}, _parent=None)

@@ -97,7 +97,7 @@ def test_every_feature_is_cached(trained, data, monkeypatch):
 
 def test_evaluate_measures_each_stage(trained, vocoder, cli, monkeypatch):
     hears_five = types.SimpleNamespace(transcribe=lambda waves, rate: ["5."] * len(waves))  # Half the clips say it.
-    monkeypatch.setattr(asr, "SpeechRecognizer", lambda language, model: hears_five)
+    monkeypatch.setattr(asr, "SpeechRecognizer", lambda language, model, device: {"cpu": hears_five}[device])
     status, text, errors = cli("evaluate", trained, "--vocoder", vocoder, "--whisper", "any", "--json")
     assert status == 0, errors
     figures = json.loads(text)
