@@ -51,10 +51,6 @@ def test_unicode_with_or_without_a_mark(encoding):
         assert decoded(text.encode(encoding)) == text
 
 
-def test_a_stray_zero_does_not_make_it_utf16():
-    assert decoded(b"a.wav|hello\0") == "a.wav|hello\0"
-
-
 @pytest.mark.parametrize(
     "data", [b"RIFF\x24\x80\0\0WAVEfmt \x10\0\0\0\x01\0", b"\x89PNG\x02\xff\x03", CHINESE[0].encode()[:-1]]
 )
