@@ -146,9 +146,16 @@ class RankGroup:
     def close(self) -> None:
         """Destroy the group, so that a rank which still waits for this one fails at once."""
         group, self._group = self._group, None
-        if group is not None and _is_initialized():
+        if group is None:
+            return
+        # Freeing the backend joins its threads, which may need the GIL to free their last tensors. In torch 2.6 only
+        # the backend's own wrapper releases the GIL for that, so it has to outlive the group's.
+        backend = group._get_backend(torch.device("cpu"))
+        if _is_initialized():
             with suppress(ValueError):  # The script has destroyed all groups, and started anew.
                 dist.destroy_process_group(group)
+        del group
+        del backend
 
     @contextmanager
     def _detect_lost_rank(self) -> Iterator[None]:
