@@ -1,5 +1,7 @@
 """Keeping waveforms out of half precision."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -10,11 +12,8 @@ def in_float32(layer: nn.Module, x: Tensor) -> Tensor:
     bfloat16 keeps 8 bits of a sample. Its rounding noise is louder than the top of the spectrum of speech, so the
     losses would measure it, and the discriminators could not hear beneath it.
     """
-    result: Tensor
     is_mixed = torch.amp.is_autocast_available(x.device.type) and torch.is_autocast_enabled(x.device.type)
-    if is_mixed and all(each.dtype == torch.float32 for each in layer.parameters()):
-        with torch.autocast(x.device.type, enabled=False):
-            result = layer(x.float())
-    else:
-        result = layer(x)
-    return result
+    if not is_mixed or any(each.dtype != torch.float32 for each in layer.parameters()):
+        return cast(Tensor, layer(x))
+    with torch.autocast(x.device.type, enabled=False):
+        return cast(Tensor, layer(x.float()))
