@@ -19,7 +19,7 @@ from dalsegno.nn.precision import in_float32
 Activations = list[list[Tensor]]
 
 
-class _SubDiscriminator(nn.Module):
+class SubDiscriminator(nn.Module):
     """The base of a sub-discriminator: convolutions with leaky ReLUs, then one that scores."""
 
     def __init__(self, convs: Iterable[nn.Module], conv_post: nn.Module) -> None:
@@ -40,7 +40,7 @@ class _SubDiscriminator(nn.Module):
         return [*activations, self.conv_post(x)]
 
 
-class _PeriodDiscriminator(_SubDiscriminator):
+class _PeriodDiscriminator(SubDiscriminator):
     def __init__(self, period: int, channels: Sequence[int]) -> None:
         strided = [nn.Conv2d(a, b, (5, 1), (3, 1), (2, 0)) for a, b in pairwise([1, *channels])]
         last = nn.Conv2d(channels[-1], channels[-1], (5, 1), 1, (2, 0))
@@ -51,7 +51,7 @@ class _PeriodDiscriminator(_SubDiscriminator):
         return stft.reflect_pad(wave, 0, -wave.shape[-1] % self.period).reshape(len(wave), 1, -1, self.period)
 
 
-class _ScaleDiscriminator(_SubDiscriminator):
+class _ScaleDiscriminator(SubDiscriminator):
     # Output channels as a multiple of the width, kernel size, stride and groups.
     _LAYERS = (
         (1, 15, 1, 1),
@@ -78,7 +78,7 @@ class _ScaleDiscriminator(_SubDiscriminator):
         return x
 
 
-class _ResolutionDiscriminator(_SubDiscriminator):
+class _ResolutionDiscriminator(SubDiscriminator):
     window: Tensor
 
     def __init__(self, n_fft: int, width: int) -> None:

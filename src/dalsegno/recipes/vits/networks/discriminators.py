@@ -4,32 +4,23 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
 from dalsegno.nn import MultiPeriodDiscriminator
-from dalsegno.nn.precision import in_float32
+from dalsegno.nn.discriminators import SubDiscriminator
 
 
-class WaveDiscriminator(nn.Module):
+class WaveDiscriminator(SubDiscriminator):
     """MelGAN's discriminator (Kumar et al., 2019): strided convolutions in groups of four input channels."""
 
     def __init__(self, channels: int) -> None:
-        super().__init__()
         widths = [channels // 64, channels // 16, channels // 4, channels, channels]
         strided = [nn.Conv1d(a, b, 41, 4, 20, groups=max(a // 4, 1)) for a, b in pairwise(widths)]
         convs = [nn.Conv1d(1, widths[0], 15, padding=7), *strided, nn.Conv1d(channels, channels, 5, padding=2)]
-        self.convs = nn.ModuleList(map(weight_norm, convs))
-        self.conv_post = weight_norm(nn.Conv1d(channels, 1, 3, padding=1))
+        super().__init__(map(weight_norm, convs), weight_norm(nn.Conv1d(channels, 1, 3, padding=1)))
 
-    def forward(self, wave: Tensor) -> list[Tensor]:
-        first, *others = self.convs
-        x = functional.leaky_relu(in_float32(first, wave[:, None]), 0.1)
-        features = [x]
-        for conv in others:
-            x = functional.leaky_relu(conv(x), 0.1)
-            features.append(x)
-        return [*features, self.conv_post(x)]
+    def prepare_input(self, wave: Tensor) -> Tensor:
+        return wave[:, None]
 
 
 class VitsDiscriminators(MultiPeriodDiscriminator):
