@@ -42,15 +42,36 @@ def size_of(model):
     return 3 * sum(weight.nbytes for weight in model.parameters())
 
 
-def saves(test_data, scratch):
-    model, optimizer = build()
-    source, copy = torch.randn(size_of(model) // 4), torch.zeros(size_of(model) // 4)
-    out = scratch / "out"
+def peer_saves(model, optimizer, out):
+    """For each peer, the call that saves into `out`, and if it works in the background, the call that waits for it."""
     accelerator, fabric = accelerate.Accelerator(cpu=True), lightning.Fabric(accelerator="cpu")
     accelerator.prepare(model, optimizer)
 
     def state():
         return {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+
+    return {
+        "`dcp.async_save`": [
+            lambda: dcp.async_save(state(), checkpoint_id=out, no_dist=True),
+            lambda future: future.result(),
+        ],
+        "Accelerate": [lambda: accelerator.save_state(out)],
+        "`torch.save`": [lambda: torch.save(state(), out / "a.pt")],
+        "Fabric": [lambda: fabric.save(out / "a.ckpt", {"model": model, "optimizer": optimizer})],
+    }
+
+
+def clear_saves(scratch, out):
+    for folder in (out, scratch / "run/checkpoints"):
+        shutil.rmtree(folder, ignore_errors=True)
+    out.mkdir()
+
+
+def saves(test_data, scratch):
+    model, optimizer = build()
+    source, copy = torch.randn(size_of(model) // 4), torch.zeros(size_of(model) // 4)
+    out = scratch / "out"
+    peers = peer_saves(model, optimizer, out)
 
     def plain_write():
         with (out / "plain").open("wb", buffering=0) as file:
@@ -61,9 +82,7 @@ def saves(test_data, scratch):
         """It gives the seconds until `start` has returned, and until `finish` has too."""
 
         def turn():
-            for folder in (out, scratch / "run/checkpoints"):
-                shutil.rmtree(folder, ignore_errors=True)
-            out.mkdir()
+            clear_saves(scratch, out)
             change(model, optimizer)
             os.sync()
             began = time.perf_counter()
@@ -85,12 +104,7 @@ def saves(test_data, scratch):
                 "ours": contestant(lambda: next(loop), lambda _: run._coordinator.wait()),
                 "one copy": contestant(lambda: copy.copy_(source)),
                 "write and fsync": contestant(plain_write, lambda _: None),
-                "`dcp.async_save`": contestant(
-                    lambda: dcp.async_save(state(), checkpoint_id=out, no_dist=True), lambda future: future.result()
-                ),
-                "Accelerate": contestant(lambda: accelerator.save_state(out)),
-                "`torch.save`": contestant(lambda: torch.save(state(), out / "a.pt")),
-                "Fabric": contestant(lambda: fabric.save(out / "a.ckpt", {"model": model, "optimizer": optimizer})),
+                **{name: contestant(*calls) for name, calls in peers.items()},
             },
         )
         run.stop()
@@ -109,11 +123,7 @@ def whole_saves(test_data, scratch):
     pages = allocate_pages(size_of(model))
     source, copy = torch.from_numpy(pages).view(torch.float32).normal_(), torch.zeros(len(pages) // 4)
     out, step = scratch / "out", timed(optimizer.step)
-    accelerator, fabric = accelerate.Accelerator(cpu=True), lightning.Fabric(accelerator="cpu")
-    accelerator.prepare(model, optimizer)
-
-    def state():
-        return {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+    peers = peer_saves(model, optimizer, out)
 
     def bare_write(_):
         """It needs almost no CPU time. But a virtual machine's disk may be imitated on the machine's own cores."""
@@ -123,9 +133,7 @@ def whole_saves(test_data, scratch):
 
     def contestant(start, finish=lambda _: None):
         def turn():
-            for folder in (out, scratch / "run/checkpoints"):
-                shutil.rmtree(folder, ignore_errors=True)
-            out.mkdir()
+            clear_saves(scratch, out)
             os.sync()
             usual = [step() for _ in range(2)]
             began = time.perf_counter()
@@ -151,12 +159,7 @@ def whole_saves(test_data, scratch):
                 "ours": contestant(lambda: next(loop), lambda _: run._coordinator.wait()),
                 "one copy": timed(lambda: copy.copy_(source)),
                 "the disk alone": contestant(lambda: None, bare_write),
-                "`dcp.async_save`": contestant(
-                    lambda: dcp.async_save(state(), checkpoint_id=out, no_dist=True), lambda future: future.result()
-                ),
-                "Accelerate": contestant(lambda: accelerator.save_state(out)),
-                "`torch.save`": contestant(lambda: torch.save(state(), out / "a.pt")),
-                "Fabric": contestant(lambda: fabric.save(out / "a.ckpt", {"model": model, "optimizer": optimizer})),
+                **{name: contestant(*calls) for name, calls in peers.items()},
             },
         )
         run.stop()
