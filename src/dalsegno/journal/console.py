@@ -101,7 +101,7 @@ class RunConsole:
         self._next_update = 0.0
         terminal = Terminal(stderr=True)
         if notebook.shows_progress():
-            self._cell_bar, self._step, self._next_update = notebook.ProgressBar(total), step, 0.0
+            self._cell_bar, self._step = notebook.ProgressBar(total), step
             self._cell_bar.update(step, self._format_step(step))
         elif terminal.is_terminal and not terminal.is_dumb_terminal:
             line = progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
